@@ -1,0 +1,1 @@
+"""Numba kernels for the CPU and for CUDA. Nothing here imports refrt."""

@@ -1,0 +1,1 @@
+"""A readable reference runtime for Paddle's dynamic-to-static system."""

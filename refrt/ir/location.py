@@ -1,0 +1,48 @@
+"""Where in the user's code something came from."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# The demo model lives inside the package, but plays the part of a user's file.
+_USER_FOLDER = os.path.join(PACKAGE_FOLDER, "examples")
+
+
+class Location(NamedTuple):
+    file: str = "<unknown>"
+    line: int = 0
+    function: str = ""
+    layer: str = ""
+    """The path of the Layer that was running, such as `encoder.0.linear1`."""
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def __str__(self) -> str:
+        """The two lines that a traceback would show."""
+        heading = f'  File "{self.file}", line {self.line}, in {self.function}'
+        return f"{heading}\n    {self.text}" if self.text else heading
+
+
+def is_users(file: str) -> bool:
+    if file.startswith(PACKAGE_FOLDER):
+        return file.startswith(_USER_FOLDER)
+    return file != contextlib.__file__
+
+
+def user_location(layer: str = "") -> Location:
+    """The innermost frame of the calling thread that is not refrt's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if is_users(code.co_filename):
+            return Location(code.co_filename, frame.f_lineno or 0, code.co_name, layer)
+        frame = frame.f_back
+    return Location(layer=layer)

@@ -1,0 +1,87 @@
+"""Ops that make a tensor out of nothing but sizes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refrt.ir import INT64, Shape, TensorType, Type
+from refrt.ops.primitive import INDEX, Primitive, fill_sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Primitive):
+    name = "constant"
+    skeleton = None
+    is_constant = True
+    value: np.ndarray
+
+    def infer(self) -> Type:
+        return TensorType(self.value.dtype, self.value.shape)
+
+    def reference(self) -> np.ndarray:
+        return self.value
+
+    @cached_property
+    def _bits(self) -> tuple[Any, ...]:
+        # Comparing bits keeps 0.0 apart from -0.0, and lets NaN equal NaN.
+        return self.value.dtype, self.value.shape, self.value.tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._bits == other._bits
+
+    def __hash__(self) -> int:
+        return hash(self._bits)
+
+
+@dataclass(frozen=True)
+class Arange(Primitive):
+    """The integers 0, 1, ... below `length`, which is an operand if it is None here."""
+
+    name = "arange"
+    skeleton = "map"
+    length: int | None
+
+    def infer(self, *sizes: Type) -> Type:
+        self.require_sizes((self.length,), sizes)
+        return TensorType(INT64, (self.length,))
+
+    def reference(self, *sizes: np.ndarray) -> np.ndarray:
+        return np.arange(*fill_sizes((self.length,), sizes), dtype=INT64)
+
+
+@dataclass(frozen=True)
+class Uniform(Primitive):
+    """Random numbers in [0, 1), as a pure function of a key and each element's position.
+
+    The generator is SplitMix64 read at a position. With no hidden state, a draw is the same on
+    every backend and in every schedule.
+    """
+
+    name = "uniform"
+    skeleton = "map"
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def infer(self, key: Type, *sizes: Type) -> Type:
+        self.require(key == INDEX, f"needs an i64[] key, got {key}")
+        self.require(self.dtype.kind == "f", f"makes floats, not {self.dtype}")
+        self.require_sizes(self.shape, sizes)
+        return TensorType(self.dtype, self.shape)
+
+    def reference(self, key: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
+        shape = fill_sizes(self.shape, sizes)
+        positions = np.arange(1, 1 + np.prod(shape, dtype=int), dtype=np.uint64)
+        bits = _scramble(_scramble(key.reshape(1).astype(np.uint64)) + positions * 0x9E3779B97F4A7C15)
+        # Keeping only as many bits as the dtype holds means that nothing rounds up to 1.
+        kept = np.finfo(self.dtype).nmant + 1
+        return ((bits >> (64 - kept)) * 2.0**-kept).astype(self.dtype).reshape(shape)
+
+
+def _scramble(z: np.ndarray) -> np.ndarray:
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)

@@ -1,0 +1,98 @@
+"""What every primitive provides: a type rule, a NumPy definition and a gradient rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from refrt.ir import INT64, Op, Region, Shape, TensorType, Type
+
+if TYPE_CHECKING:
+    from refrt.ops.term import Term
+
+PRIMITIVES: dict[str, type[Primitive]] = {}
+"""Every primitive by name. Defining the class registers it."""
+
+INDEX = TensorType(INT64, ())
+"""The type of a size or position that is passed as an operand."""
+
+
+@dataclass(frozen=True)
+class Primitive(Op):
+    """An op with one result and no regions. Subclasses spell out their operands in each method."""
+
+    skeleton: ClassVar[str | None]
+    """The kind of kernel that computes it, or None if it only passes values around."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            PRIMITIVES[cls.name] = cls
+
+    if TYPE_CHECKING:
+
+        def infer(self, *operands: Any, **_: Any) -> Type:
+            """The result's type, from the operands' types."""
+
+        def reference(self, *operands: Any, **_: Any) -> Any:
+            """The definition, in NumPy. It never writes to an operand."""
+
+    def grad(self, *terms: Any, **_: Any) -> Term | None:
+        """`grad(index, dy, y, *operands)` is the gradient of operand `index`, or None if it gets none.
+
+        It is asked only about float operands that need a gradient. It may return one that is
+        still broadcast; the caller sums that down to the operand's shape.
+        """
+        return None
+
+    def result_types(self, operands: Sequence[Type], regions: Sequence[Region]) -> list[Type]:
+        return [self.infer(*operands)]
+
+    def __call__(self, *operands: Term | float) -> Term:
+        """Use this op inside a gradient rule."""
+        return next(x for x in operands if not isinstance(x, int | float)).apply(self, operands)
+
+    def require_axis(self, axis: int, x: Type) -> None:
+        if not 0 <= axis < x.rank:
+            raise ValueError(f"{self.name}: axis {axis} is out of range for {x}")
+
+    def require_same_dtype(self, *operands: Type) -> None:
+        if any(operand.dtype != operands[0].dtype for operand in operands):
+            raise ValueError(f"{self.name} needs one dtype, got {_listed(operands)}")
+
+    def require_sizes(self, shape: Shape, sizes: Sequence[Type]) -> None:
+        """Each `None` in a shape attribute is filled, in order, by one operand."""
+        self.require(list(sizes) == [INDEX] * shape.count(None), "needs one i64[] for each unknown size")
+
+    def agree(self, a: int | None, b: int | None, *operands: Type) -> int | None:
+        """The common value of two sizes that must be equal."""
+        if a is not None and b is not None and a != b:
+            raise ValueError(f"{self.name}: sizes {a} and {b} must be equal, in {_listed(operands)}")
+        return b if a is None else a
+
+    def broadcast(self, *shapes: Shape) -> Shape:
+        """NumPy's rule. An unknown size beside a known one must turn out to be the same, or 1."""
+        rank = max(map(len, shapes))
+        result: list[int | None] = []
+        for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
+            known = set(sizes) - {1, None}
+            if len(known) > 1:
+                raise ValueError(f"{self.name} cannot broadcast shapes {_listed(list(map(list, shapes)))}")
+            result.append(known.pop() if known else None if None in sizes else 1)
+        return tuple(result)
+
+
+def fill_sizes(shape: Shape, sizes: Sequence[Any]) -> tuple[int, ...]:
+    """A shape attribute with its unknown sizes read from the operands."""
+    given = iter(sizes)
+    return tuple(int(next(given)) if size is None else size for size in shape)
+
+
+def split_sizes(sizes: Sequence[Any]) -> tuple[Shape, list[Any]]:
+    """Numbers go into a shape attribute; the other sizes become operands."""
+    shape = tuple(size if isinstance(size, int) else None for size in sizes)
+    return shape, [size for size in sizes if not isinstance(size, int)]
+
+
+def _listed(things: Sequence[object]) -> str:
+    return " and ".join(map(str, things))
