@@ -63,7 +63,7 @@ class TakeAlong(Gather):
         return x.with_shape([self.agree(a, b, x, index) for a, b in zip(others, index.shape)])
 
     def positions(self, x: np.ndarray, index: np.ndarray) -> tuple[Any, ...]:
-        self.infer(TensorType(x.dtype, x.shape), TensorType(index.dtype, index.shape))
+        self.require_fit(x, index)
         grid = np.indices(index.shape, sparse=True)
         return (*grid[: self.axis], index, *grid[self.axis + 1 :])
 
@@ -95,6 +95,7 @@ class Scatter(Primitive):
         return x
 
     def reference(self, x: np.ndarray, index: np.ndarray, updates: np.ndarray) -> np.ndarray:
+        self.require_fit(x, index, updates)
         result, positions = x.copy(), self.gather.positions(x, index)
         if self.accumulate:
             np.add.at(result, positions, updates)
@@ -182,5 +183,6 @@ class SearchSorted(Primitive):
         return values.with_dtype(INT64)
 
     def reference(self, edges: np.ndarray, values: np.ndarray) -> np.ndarray:
+        self.require_fit(edges, values)
         rows = [row.searchsorted(v, "right" if self.right else "left") for row, v in zip(edges, values)]
         return np.array(rows, INT64).reshape(values.shape)

@@ -152,6 +152,7 @@ class SetSlice(Primitive):
         return x
 
     def reference(self, x: np.ndarray, update: np.ndarray, *start: np.ndarray) -> np.ndarray:
+        self.require_fit(x, update, *start)
         (first,) = fill_sizes((self.start,), start)
         result = x.copy()
         result[_window(x, self.axis, first, update.shape[self.axis], self.step)] = update

@@ -84,6 +84,7 @@ class Solve(OnSquareMatrices):
         return b
 
     def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        self.require_fit(a, b)
         return np.linalg.solve(a, b)
 
     def grad(self, index: int, dy: Term, y: Term, a: Term, b: Term) -> Term:

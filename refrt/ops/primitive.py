@@ -52,6 +52,10 @@ class Primitive(Op):
         """Use this op inside a gradient rule."""
         return next(x for x in operands if not isinstance(x, int | float)).apply(self, operands)
 
+    def require_fit(self, *operands: Any) -> None:
+        """The type rule again, on the arrays: NumPy may broadcast unknown sizes that had to be equal."""
+        self.infer(*(TensorType(x.dtype, x.shape) for x in operands))
+
     def require_axis(self, axis: int, x: Type) -> None:
         if not 0 <= axis < x.rank:
             raise ValueError(f"{self.name}: axis {axis} is out of range for {x}")

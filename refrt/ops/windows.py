@@ -93,12 +93,13 @@ class Conv2D(Convolution):
     def infer(self, x: Type, w: Type) -> Type:
         self.check(x, w)
         filters, depth = w.shape[:2]
-        self.require(w.is_static, f"needs a filter of known shape, got {w}")
+        self.require(None not in w.shape[2:], f"needs a filter of known height and width, got {w}")
         self.require((filters or 0) % self.groups == 0, f"cannot split {w} into {self.groups} groups")
-        self.agree(x.shape[1], (depth or 0) * self.groups, x, w)
+        self.agree(x.shape[1], depth and depth * self.groups, x, w)
         return x.with_shape((x.shape[0], filters, *self.places(x.shape[2:], w.shape[2:])))
 
     def reference(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        self.require_fit(x, w)
         patches = self.patches(x, w.shape[2:])
         y = self.grouped(w, 0, 3) @ self.grouped(patches, 1, 2)
         return y.reshape(len(x), len(w), *patches.shape[3:])
@@ -119,7 +120,8 @@ class Conv2DTranspose(Convolution):
         self.require_sizes(self.size, sizes)
         for a, b in zip(dy.shape[1:], (w.shape[0], *self.places(self.size, w.shape[2:]))):
             self.agree(a, b, dy, w)
-        return dy.with_shape((dy.shape[0], (w.shape[1] or 0) * self.groups, *self.size))
+        depth = w.shape[1]
+        return dy.with_shape((dy.shape[0], depth and depth * self.groups, *self.size))
 
     def reference(self, dy: np.ndarray, w: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         height, width = fill_sizes(self.size, sizes)
