@@ -156,8 +156,9 @@ def pointwise_samples():
 
 
 BINARY = {
-    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "maximum", "minimum", "atan2",
-    "equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal", "and", "or", "xor",
+    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "maximum", "minimum",
+    "atan2", "equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal", "and", "or",
+    "xor",
 }  # fmt: skip
 
 

@@ -51,6 +51,9 @@ class Backend:
     def download(self, buffer: Buffer) -> np.ndarray:
         return buffer
 
+    def synchronize(self) -> None:
+        """Wait until everything that was launched has run."""
+
     def capture(self, program: Program, buffers: Sequence[Buffer]) -> Replay | None:
         """Record a prepared program for arguments of these shapes, without running it."""
         return None

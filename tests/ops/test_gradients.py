@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from op_samples import SAMPLES, sample
 
+from op_samples import SAMPLES, sample
 from refrt.ir import Builder, ListType, Program, verify
 from refrt.ops import PRIMITIVES, Primitive, linalg, lists, marks, pointwise, reductions
 from refrt.ops.lists import Items

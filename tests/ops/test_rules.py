@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from op_samples import FAULTS, LOCATION, MISFITS, SAMPLES, type_of
 
+from op_samples import FAULTS, LOCATION, MISFITS, SAMPLES, type_of
 from refrt.ir import verify
 from refrt.ops import PRIMITIVES
 from refrt.ops.lists import Items
