@@ -1,0 +1,49 @@
+"""Functions that keep their name in a program."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from refrt.core.tensor import Tensor
+from refrt.core.thread import state
+from refrt.ops.control import Composite
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def composite(function: Function) -> Function:
+    """In a trace, record a call as one node named after `function`, with its primitives as the body.
+
+    The function must be pure: no in-place writes, no random state. It returns a tensor or a tuple of them.
+    """
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if state.trace is None:
+            return function(*args, **kwargs)
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        tensors = {key: value for key, value in bound.arguments.items() if isinstance(value, Tensor)}
+        settings = tuple(
+            (key, _frozen(value)) for key, value in bound.arguments.items() if key not in tensors
+        )
+
+        def body(*inputs: Tensor) -> Any:
+            bound.arguments.update(zip(tensors, inputs))
+            return function(*bound.args, **bound.kwargs)
+
+        op = Composite(function.__name__, settings, tuple(tensors))
+        return state.trace.composite(op, list(tensors.values()), body)
+
+    return cast(Function, call)
+
+
+def _frozen(setting: Any) -> Any:
+    """A hashable form of a setting. A size that is not known yet becomes None."""
+    if isinstance(setting, list | tuple):
+        return tuple(map(_frozen, setting))
+    return None if isinstance(setting, Tensor) else setting

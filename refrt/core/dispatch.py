@@ -1,0 +1,113 @@
+"""The one function through which every op passes, eager or traced."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refrt.core import devices
+from refrt.core.settings import settings
+from refrt.core.tape import FREED, Step, Track
+from refrt.core.tensor import Tensor
+from refrt.core.thread import state
+from refrt.ir import TensorType, Value
+from refrt.ops import Primitive
+from refrt.ops.creation import Constant
+from refrt.ops.term import pull_back
+
+
+def apply(op: Primitive, /, *operands: Tensor) -> Tensor:
+    """Apply a primitive: record it if a trace is active, else compute it and put it on the tape."""
+    if state.trace is not None:
+        return state.trace.apply(op, operands)
+
+    buffers, signature = [], []
+    on_cpu, is_tracked = bool(operands) or settings.device == "cpu", False
+    for operand in operands:
+        if operand._view is not None:
+            operand._view.refreshed(operand)
+        buffer = operand._data
+        if type(buffer) is not np.ndarray:
+            _require_numbers(buffer)
+            on_cpu = False
+        buffers.append(buffer)
+        signature += buffer.dtype, buffer.shape
+        is_tracked = is_tracked or operand._track is not None
+
+    _check_types(op, *signature)
+    data = np.asarray(state.quietly(op.reference, *buffers)) if on_cpu else devices.gpu().run(op, buffers)
+    result = Tensor(data)
+    if is_tracked and state.grad_enabled and data.dtype.kind == "f":
+        result._track = Track(PrimitiveStep(op, [operand._track for operand in operands], buffers, data))
+    return result
+
+
+def constant(value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
+    """A tensor with a copy of these numbers, on the default device."""
+    array = np.array(value, dtype)
+    if state.trace is not None:
+        return state.trace.apply(Constant(array), ())
+    return Tensor(array if settings.device == "cpu" else devices.to_device(array, settings.device))
+
+
+@functools.lru_cache(maxsize=4096)
+def _check_types(op: Primitive, *signature: Any) -> None:
+    """Eager mode obeys the same type rules as the IR. A loop meets the same types again and again."""
+    op.infer(*map(TensorType, signature[::2], signature[1::2]))
+
+
+def _require_numbers(buffer: object) -> None:
+    if type(buffer) is Freed:
+        raise RuntimeError(FREED)
+    if type(buffer) is Value:
+        raise RuntimeError("this tensor was made while a function was being converted, and has no numbers")
+
+
+class Freed(NamedTuple):
+    """What is left of a saved buffer. A gradient rule that needs only its shape can still run again."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+def tensor_on(track: Track | None, data: Any) -> Tensor:
+    tensor = Tensor(data)
+    tensor._track = track
+    return tensor
+
+
+class Eager:
+    """Lets gradient rules apply ops to tensors."""
+
+    @staticmethod
+    def apply(op: Primitive, /, *operands: Tensor) -> Tensor:
+        return Tensor(op.value) if type(op) is Constant else apply(op, *operands)
+
+
+class PrimitiveStep(Step):
+    """It keeps buffers, not handles, so a later in-place write cannot change what it saved."""
+
+    __slots__ = ("buffers", "op", "result")
+
+    def __init__(self, op: Primitive, inputs: list[Track | None], buffers: list[Any], result: Any) -> None:
+        super().__init__(inputs)
+        self.op, self.buffers, self.result = op, buffers, result
+
+    def pull(self, arrived: dict[Track, Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
+        ((track, dy),) = arrived.items()
+        y, operands = tensor_on(track, self.result), list(map(tensor_on, self.inputs, self.buffers))
+        return [
+            pull_back(Eager, self.op, index, dy, y, operands)
+            if is_wanted and self.buffers[index].dtype.kind == "f"
+            else None
+            for index, is_wanted in enumerate(wanted)
+        ]
+
+    def release(self) -> None:
+        self.result, *self.buffers = (
+            Freed(buffer.dtype, buffer.shape) if buffer.shape else buffer
+            for buffer in (self.result, *self.buffers)
+        )

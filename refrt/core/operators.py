@@ -1,0 +1,127 @@
+"""Arithmetic on tensors and Python numbers, with Paddle's type promotion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refrt.core.control import require
+from refrt.core.dispatch import apply, constant
+from refrt.core.dtypes import CATEGORY, DType, as_dtype, wider
+from refrt.core.settings import settings
+from refrt.core.tensor import Scalar, Tensor
+from refrt.core.thread import state
+from refrt.ir import BOOL, FLOAT64, INT64
+from refrt.ops import pointwise
+from refrt.ops.pointwise import Cast, Pointwise
+
+_PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+_DIVISIONS = (pointwise.DIVIDE, pointwise.FLOOR_DIVIDE, pointwise.REMAINDER)
+
+
+def is_number(x: object) -> bool:
+    """Is it a Python number, now or when the program runs?"""
+    return isinstance(x, int | float | Scalar | np.number | np.bool_)
+
+
+def cast(x: Any, dtype: DType) -> Tensor:
+    """A tensor or number in `dtype`. A tensor that already has it is returned as it is."""
+    if not isinstance(x, Tensor):
+        return constant(x, dtype)
+    return x if x.dtype == dtype else apply(Cast(dtype), x)
+
+
+def common_dtype(*operands: Any) -> DType:
+    """Tensors with axes decide first, then 0-d tensors, then Python numbers."""
+    ranks: dict[int, DType] = {}
+    for x in operands:
+        if isinstance(x, Tensor):
+            rank, dtype = 2 if isinstance(x, Scalar) else int(x.ndim == 0), x.dtype
+        else:
+            rank, dtype = 2, _PYTHON_DTYPES.get(type(x)) or np.asarray(x).dtype
+        if dtype.kind not in CATEGORY:
+            raise TypeError(f"expected a tensor or a number, got {x!r}")
+        ranks[rank] = wider(ranks[rank], dtype) if rank in ranks else dtype
+    result = ranks.pop(min(ranks))
+    for rank, dtype in sorted(ranks.items()):
+        if CATEGORY[dtype.kind] > CATEGORY[result.kind]:
+            result = settings.default_dtype if rank == 2 and dtype.kind == "f" else dtype
+    return result
+
+
+def promote(*operands: Any) -> list[Tensor]:
+    """Tensors, arrays and numbers, as tensors of one dtype."""
+    operands = tuple(constant(x, as_dtype(x.dtype)) if isinstance(x, np.ndarray) else x for x in operands)
+    dtype = common_dtype(*operands)
+    return [cast(x, dtype) for x in operands]
+
+
+def elementwise(op: Pointwise, *operands: Any) -> Tensor:
+    """Apply a pointwise op after promotion. Integers become floats if the op takes only floats."""
+    if all(map(is_number, operands)):
+        return _python_arithmetic(op, *operands)
+    tensors = promote(*operands)
+    if tensors[0].dtype.kind not in op.kinds and "f" in op.kinds:
+        dtype = INT64 if "i" in op.kinds else settings.default_dtype
+        tensors = [cast(x, dtype) for x in tensors]
+    return apply(op, *tensors)
+
+
+def _python_arithmetic(op: Pointwise, *operands: Any) -> Tensor:
+    """Numbers with numbers keep Python's meaning, and give a number."""
+    dtype, last = common_dtype(*operands), operands[-1]
+    if op is pointwise.NOT or dtype.kind not in op.kinds:
+        dtype = INT64 if "i" in op.kinds else FLOAT64
+    if op in _DIVISIONS:
+        require(last != 0, ZeroDivisionError("division by zero"))
+    if op is pointwise.POW and dtype.kind != "f":
+        if isinstance(last, Scalar):
+            require(
+                last >= 0, OverflowError("an int to a negative power that depends on a tensor; use floats")
+            )
+        elif last < 0:
+            dtype = FLOAT64
+    result = apply(op, *(cast(x, dtype) for x in operands))
+    return Scalar(result._data) if any(isinstance(x, Scalar) for x in operands) else result
+
+
+def _binary(op: Pointwise, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    def operator(self: Tensor, other: Any) -> Any:
+        if state.trace is None and self._data.dtype.kind == "f" and "f" in op.kinds:
+            # The two usual cases need no promotion, and eager mode spends its time here.
+            if type(other) is float or type(other) is int:
+                other = Tensor(state.quietly(np.array, other, self._data.dtype))
+            if isinstance(other, Tensor) and other._data.dtype == self._data.dtype:
+                return apply(op, other, self) if reflected else apply(op, self, other)
+        if not isinstance(other, Tensor | np.ndarray) and not is_number(other):
+            return NotImplemented
+        return elementwise(op, other, self) if reflected else elementwise(op, self, other)
+
+    return operator
+
+
+def _unary(op: Pointwise) -> Callable[[Tensor], Tensor]:
+    return lambda self: elementwise(op, self)
+
+
+def _attach_operators() -> None:
+    """There is no `__iadd__`: in Paddle `a += b` makes a new tensor, and aliases of `a` do not see it."""
+    p = pointwise
+    arithmetic = {
+        "add": p.ADD, "sub": p.SUBTRACT, "mul": p.MULTIPLY, "truediv": p.DIVIDE, "floordiv": p.FLOOR_DIVIDE,
+        "mod": p.REMAINDER, "pow": p.POW, "and": p.AND, "or": p.OR, "xor": p.XOR,
+    }  # fmt: skip
+    comparisons = {
+        "eq": p.EQUAL, "ne": p.NOT_EQUAL, "lt": p.LESS, "le": p.LESS_EQUAL, "gt": p.GREATER, "ge": p.GREATER_EQUAL,
+    }  # fmt: skip
+    for name, op in (arithmetic | comparisons).items():
+        setattr(Tensor, f"__{name}__", _binary(op))
+    for name, op in arithmetic.items():
+        setattr(Tensor, f"__r{name}__", _binary(op, reflected=True))
+    for name, op in {"neg": p.NEGATIVE, "abs": p.ABS, "invert": p.NOT}.items():
+        setattr(Tensor, f"__{name}__", _unary(op))
+
+
+_attach_operators()

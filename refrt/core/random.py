@@ -1,0 +1,36 @@
+"""The random state: one integer key, held in a tensor.
+
+A draw is a pure function of the key, and advances it in place. A converted function therefore
+takes the key as an input and hands back the next one, like any buffer that it updates.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+
+import numpy as np
+
+from refrt.core.dispatch import apply, constant
+from refrt.core.dtypes import DType
+from refrt.core.mutation import assign
+from refrt.core.tensor import Size, Tensor
+from refrt.ir import INT64
+from refrt.ops import split_sizes
+from refrt.ops.creation import Uniform
+
+KEY = Tensor(np.array(secrets.randbits(62), INT64))
+KEY.name = "random_key"
+
+
+def seed(seed: int) -> None:
+    # Spread the seeds out, or the second draw of seed 0 would be the first of seed 1.
+    assign(KEY, constant(int(seed) * 0x2545F4914F6CDD1D % 2**62, INT64))
+
+
+def uniform(shape: Sequence[Size], dtype: DType) -> Tensor:
+    """Numbers in [0, 1). Every other distribution is made from these."""
+    key = KEY + constant(1, INT64)  # The constant is on the default device, so the draw happens there.
+    assign(KEY, key)
+    known, unknown = split_sizes(shape)
+    return apply(Uniform(known, dtype), key, *unknown)

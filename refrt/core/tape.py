@@ -1,0 +1,50 @@
+"""The tape: what eager mode remembers so that it can differentiate later."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from refrt.core.tensor import Tensor
+
+FREED = (
+    "backward() has already run through this part of the graph, and what it needed has been freed. "
+    "Pass retain_graph=True to the first call."
+)
+
+_clock = itertools.count()
+
+
+class Track:
+    """Where a tensor's gradient goes. A tensor with `stop_gradient` has no track."""
+
+    __slots__ = ("hooks", "index", "keeper", "step")
+
+    def __init__(self, step: Step | None = None, index: int = 0) -> None:
+        self.step, self.index = step, index
+        """The step that made the tensor, as its `index`-th result. A leaf has none."""
+        self.hooks: tuple[Callable[[Tensor], Tensor | None], ...] = ()
+        self.keeper: weakref.ref[Tensor] | None = None
+        """The tensor whose `.grad` collects what arrives here."""
+
+
+class Step:
+    """One recorded call: a primitive, a PyLayer or a whole converted function."""
+
+    __slots__ = ("inputs", "time")
+
+    def __init__(self, inputs: Sequence[Track | None]) -> None:
+        self.inputs = inputs
+        self.time = next(_clock)
+        """A step is always later than those it depends on, so the clock is a topological order."""
+
+    def pull(self, arrived: dict[Track, Tensor], wanted: Sequence[bool]) -> Sequence[Any]:
+        """One gradient or None per input, given the gradients that reached the results."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Forget the saved tensors."""
+        raise NotImplementedError

@@ -1,0 +1,290 @@
+"""A Tensor is a mutable handle on an immutable value.
+
+In eager mode the value is a buffer; in a trace it is an IR value. An in-place op never touches
+the value: it points the handle at a new one. That is why the IR needs no mutation.
+
+Operators are attached by `operators.py`, and the rest of Paddle's methods by `refrt.tensor`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refrt.core import devices
+from refrt.core.tape import Track
+from refrt.core.thread import state
+from refrt.ir import TensorType, Value
+from refrt.ops import layout
+
+if TYPE_CHECKING:
+    from refrt.core.views import View
+
+_serial_numbers = itertools.count()
+
+
+class Tensor:
+    _track: Track | None = None
+    _grad: Any = None
+    _view: View | None = None
+    _name = ""
+    persistable = False
+
+    __array_priority__ = 100  # So that `ndarray + tensor` asks the tensor.
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    if TYPE_CHECKING:
+        __add__: Any
+        __radd__: Any
+        __sub__: Any
+        __rsub__: Any
+        __mul__: Any
+        __rmul__: Any  # noqa: E702
+        __truediv__: Any
+        __rtruediv__: Any
+        __floordiv__: Any
+        __rfloordiv__: Any
+        __mod__: Any  # noqa: E702
+        __rmod__: Any
+        __pow__: Any
+        __rpow__: Any
+        __matmul__: Any
+        __rmatmul__: Any  # noqa: E702
+        __and__: Any
+        __rand__: Any
+        __or__: Any
+        __ror__: Any
+        __xor__: Any
+        __rxor__: Any  # noqa: E702
+        __lt__: Any
+        __le__: Any
+        __gt__: Any
+        __ge__: Any
+        __eq__: Any
+        __ne__: Any  # noqa: E702
+        __neg__: Any
+        __abs__: Any
+        __invert__: Any  # noqa: E702
+        __getitem__: Any
+        __setitem__: Any
+        __iter__: Any  # noqa: E702
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def _current(self) -> Tensor:
+        """A handle whose `_data` is up to date. Only views, and outsiders in a trace, need another."""
+        if state.trace is not None:
+            return state.trace.current(self)
+        return self if self._view is None else self._view.refreshed(self)
+
+    @property
+    def type(self) -> TensorType:
+        """The dtype and shape. In a trace, a size may be None."""
+        data = (self if state.trace is None else self._current())._data
+        if type(data) is Value:
+            return data.type  # type: ignore[return-value]
+        return TensorType(data.dtype, data.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._data.dtype if state.trace is None else self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._data.shape if state.trace is None else self.type.shape)
+
+    @property
+    def shape(self) -> list[Any]:
+        """A size that only the running program knows is a `Scalar`, never -1."""
+        if state.trace is None:
+            return list(self._data.shape)
+        return [
+            Scalar(state.trace.apply(layout.Size(axis), [self])._data) if size is None else size
+            for axis, size in enumerate(self.type.shape)
+        ]
+
+    @property
+    def name(self) -> str:
+        self._name = self._name or f"generated_tensor_{next(_serial_numbers)}"
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def stop_gradient(self) -> bool:
+        current = self._current()
+        return current._track is None if state.trace is None else current._data.stop_gradient
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        if bool(stop) == self.stop_gradient:
+            return
+        if state.trace is not None:
+            state.trace.set_stop_gradient(self, bool(stop))
+            return
+        self._track = None if stop else Track()
+        self.retain_grads()
+        if self._view is not None:
+            self._view = self._view.detached()
+
+    @property
+    def is_leaf(self) -> bool:
+        if state.trace is not None:
+            return state.trace.is_leaf(self)
+        track = self._current()._track
+        return track is None or track.step is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad if state.trace is None else state.trace.get_grad(self)
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None and (grad.dtype != self.dtype or not self.type.admits(grad.type)):
+            raise ValueError(f"a {self.type} tensor cannot have a {grad.type} gradient")
+        if state.trace is None:
+            self._grad = grad
+        else:
+            state.trace.set_grad(self, grad)
+
+    def retain_grads(self) -> None:
+        """Keep this tensor's gradient in `.grad` although it is not a leaf."""
+        if state.trace is not None:
+            state.trace.refuse("`retain_grads()` is not available in converted code.", "use `paddle.grad`")
+        if self._track is not None:
+            self._track.keeper = weakref.ref(self)
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+        """Have `hook` see this tensor's whole gradient, and replace it if it returns one."""
+        if self.stop_gradient:
+            raise RuntimeError("cannot register a hook on a tensor that has stop_gradient=True")
+        if state.trace is not None:
+            state.trace.register_hook(self, hook)
+        elif self._track is not None:
+            self._track.hooks += (hook,)
+        return HookHandle(self._track, hook)
+
+    def _host(self, what: str, remedy: str) -> np.ndarray:
+        """The numbers, for Python to look at. A trace does not have them."""
+        if state.trace is not None:
+            state.trace.refuse(
+                f"{what} needs a tensor's value, which is not known until the program runs.", remedy
+            )
+        return devices.to_host(self._current()._data)
+
+    def numpy(self) -> np.ndarray:
+        """A copy: values are shared between tensors, so they must never change."""
+        return self._host("NumPy", "use tensor operations, or do this outside the converted function").copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.numpy(), dtype)
+
+    def tolist(self) -> Any:
+        """In a trace the numbers are `Scalar`s."""
+        if state.trace is None:
+            return self.numpy().tolist()
+        return [self[i].tolist() for i in range(len(self))] if self.ndim else self.item()
+
+    def item(self, *args: int) -> Any:
+        """The one element, or the one at a flat position or at coordinates. In a trace it is a `Scalar`."""
+        if state.trace is None:
+            return self._host("", "").item(*args)
+        return Scalar.of(self.reshape([-1])[args] if len(args) == 1 else self[args] if args else self)
+
+    def _number(self, what: str, remedy: str) -> Any:
+        array = self._host(what, remedy)
+        if array.size != 1:
+            raise ValueError(f"only a tensor with one element can stand for a number, not {self.type}")
+        return array.item()
+
+    def __bool__(self) -> bool:
+        remedy = "test it in an `if`, `while` or conditional expression of a function that has source code"
+        return bool(self._number("This test runs in Python and", remedy))
+
+    def __int__(self) -> int:
+        return int(self._number("A Python int", "keep it a tensor"))
+
+    def __float__(self) -> float:
+        return float(self._number("A Python float", "keep it a tensor"))
+
+    def __index__(self) -> int:
+        if self.dtype.kind == "f":
+            raise TypeError(f"a {self.type} tensor cannot be used as an index")
+        return int(self._number("A Python index or count", "pass a Python int, or use tensor operations"))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d tensor")
+        return self.shape[0].__index__()
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+class Scalar(Tensor):
+    """A Python bool, int or float whose value only the running program knows. It exists only in traces.
+
+    It is a 0-d bool, int64 or float64 tensor that keeps Python's arithmetic, and that is weak:
+    beside a real tensor it takes that tensor's dtype.
+    """
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Scalar:
+        """What `tensor.item()` gives."""
+        if tensor.type.size not in (1, None):
+            raise ValueError(f"only a tensor with one element can stand for a number, not {tensor.type}")
+        wide = {"b": "bool", "f": "float64"}.get(tensor.dtype.kind, "int64")
+        return cls(tensor.detach().reshape([]).astype(wide)._current()._data)
+
+    @property
+    def python_type(self) -> Any:
+        return {"b": bool, "i": int, "f": float}[self.dtype.kind]
+
+    def __hash__(self) -> int:
+        self._host("A dict key or set member", "index a list or a tensor instead")
+        return id(self)
+
+
+Size = int | Scalar
+"""An entry of `Tensor.shape`."""
+
+
+class Parameter(Tensor):
+    """A tensor that a Layer owns and an optimizer updates."""
+
+    persistable = True
+
+    def __init__(self, value: Tensor, name: str = "", trainable: bool = True) -> None:
+        super().__init__(value.detach()._current()._data)
+        self._name = name
+        self.stop_gradient = not trainable
+
+    @property
+    def trainable(self) -> bool:
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self.stop_gradient = not trainable
+
+
+class HookHandle:
+    def __init__(self, track: Track | None, hook: Callable[..., Any]) -> None:
+        self.track, self.hook = track, hook
+
+    def remove(self) -> bool:
+        """Returns whether the hook was still there."""
+        if state.trace is not None:
+            state.trace.refuse("A hook cannot be removed in converted code.", "do not register it")
+        if self.track is None or self.hook not in self.track.hooks:
+            return False
+        self.track.hooks = tuple(hook for hook in self.track.hooks if hook is not self.hook)
+        return True

@@ -1,0 +1,112 @@
+"""Views: tensors that show part of another tensor, and follow it when it is written to.
+
+Values never change, so nothing is shared. A view remembers how it was made from its base, and is
+made again when it finds that the base points at another value.
+"""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from refrt.core.dispatch import apply
+from refrt.core.grad_mode import GradMode
+from refrt.core.tensor import Tensor
+from refrt.core.thread import state
+from refrt.ops import Primitive, indexing, layout, marks, split_sizes
+
+
+class Route(NamedTuple):
+    """The ops from a base to its view, as a linked list."""
+
+    op: Primitive
+    bounds: tuple[Tensor, ...]
+    earlier: Route | None
+
+    def steps(self) -> list[Route]:
+        steps = [self]
+        while steps[-1].earlier is not None:
+            steps.append(steps[-1].earlier)
+        return steps[::-1]
+
+
+@dataclass(slots=True)
+class View:
+    held: Tensor | weakref.ref[Tensor]
+    """The base. A detached view holds it weakly, so as not to keep its tape alive."""
+    route: Route
+    source: Any
+    """The base's value when the view's own was computed."""
+    passes_gradient: bool
+
+    @property
+    def base(self) -> Tensor | None:
+        return self.held if isinstance(self.held, Tensor) else self.held()
+
+    def detached(self) -> View:
+        return replace(self, passes_gradient=False)
+
+    def is_stale(self) -> bool:
+        base = self.base
+        return base is not None and base._current()._data is not self.source
+
+    def stops(self) -> list[Tensor]:
+        """The base, then the result of each op on the way."""
+        stops: list[Any] = [self.base]
+        with GradMode(self.passes_gradient):
+            for step in self.route.steps():
+                stops.append(apply(step.op, stops[-1], *step.bounds))
+        return stops
+
+    def refreshed(self, tensor: Tensor) -> Tensor:
+        """Bring an eager view up to date."""
+        if self.is_stale():
+            base, *_, fresh = self.stops()
+            tensor._data, self.source = fresh._data, base._data
+            if self.passes_gradient:
+                tensor._track = fresh._track
+        return tensor
+
+    def base_after_writing(self, new: Tensor) -> Tensor:
+        """The base's value once `new` has been written into the view."""
+        for step, whole in reversed(list(zip(self.route.steps(), self.stops()))):
+            new = _put_back(step, whole, new)
+        return new
+
+
+def view(op: Primitive, x: Tensor, *bounds: Tensor) -> Tensor:
+    """Apply a reshape, transpose, slice, take with a 0-d index, or detach, and link the result to `x`."""
+    result = apply(op, x, *bounds)
+    base = base_of(x)
+    outer = None if base is x else x._view
+    # The bounds get handles of their own, in case the caller's are changed in place.
+    route = Route(op, tuple(Tensor(b._current()._data) for b in bounds), outer.route if outer else None)
+    is_detached = op is marks.DETACH or (outer is not None and outer.held is not base)
+    passes_gradient = state.grad_enabled and not is_detached and (outer is None or outer.passes_gradient)
+    result._view = View(
+        weakref.ref(base) if is_detached else base, route, base._current()._data, passes_gradient
+    )
+    if op is marks.DETACH:
+        result._track = None
+    return result
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that a write to `tensor` ends up in."""
+    base = None if tensor._view is None else tensor._view.base
+    return tensor if base is None else base
+
+
+def _put_back(step: Route, whole: Tensor, part: Tensor) -> Tensor:
+    match step.op:
+        case layout.Reshape():
+            shape, unknown = split_sizes(whole.shape)
+            return apply(layout.Reshape(shape), part, *unknown)
+        case layout.Transpose(perm):
+            return apply(layout.Transpose(tuple(map(perm.index, range(len(perm))))), part)
+        case layout.Slice(axis, start, _, stride):
+            return apply(layout.SetSlice(axis, start, stride), whole, part, *step.bounds[: start is None])
+        case indexing.Take(axis):
+            return apply(indexing.Put(axis), whole, *step.bounds, part)
+    return part
