@@ -1,0 +1,116 @@
+"""Memory, and strided views of it. Reshapes, transposes, slices, broadcasts and windows move no data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Sizes = tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Memory:
+    """A block of bytes. Its address is `table[slot] + start`, and the table is filled anew for each call."""
+
+    nbytes: int
+    slot: int = -1
+    start: int = 0
+
+
+class View(NamedTuple):
+    """Element `i, j, ...` is number `offset + i * strides[0] + j * strides[1] + ...` of `memory`."""
+
+    memory: Memory
+    dtype: np.dtype[Any]
+    shape: Sizes
+    strides: Sizes
+    offset: int = 0
+
+    @classmethod
+    def new(cls, dtype: np.dtype[Any], shape: Sequence[int]) -> View:
+        """A dense view of a new block."""
+        return cls(Memory(math.prod(shape) * dtype.itemsize), dtype, tuple(shape), dense_strides(shape))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def start(self) -> int:
+        """The first element's distance in bytes from the address in the memory's slot."""
+        return self.memory.start + self.offset * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        pairs = zip(self.shape, self.strides, dense_strides(self.shape))
+        return self.size == 0 or all(size == 1 or stride == dense for size, stride, dense in pairs)
+
+    @property
+    def is_whole(self) -> bool:
+        """Is this all of its memory, in order?"""
+        return self.is_dense and self.size * self.dtype.itemsize == self.memory.nbytes
+
+    def strided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
+        return View(self.memory, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
+
+    def transposed(self, order: Sequence[int]) -> View:
+        return self.strided([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def sliced(self, axis: int, start: int, length: int, step: int = 1) -> View:
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = length, strides[axis] * step
+        return self.strided(shape, strides, start * self.strides[axis] if length else 0)
+
+    def expanded(self, shape: Sequence[int]) -> View:
+        """Broadcast: a stretched axis has stride 0."""
+        extra = len(shape) - len(self.shape)
+        if extra < 0 or any(old not in (1, new) for old, new in zip(self.shape, shape[extra:])):
+            raise ValueError(f"cannot broadcast {list(self.shape)} to {list(shape)}")
+        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
+        return self.strided(shape, [0] * extra + strides)
+
+    def with_axes(self, position: int, sizes: Sequence[int]) -> View:
+        """Insert axes along which nothing changes."""
+        shape = (*self.shape[:position], *sizes, *self.shape[position:])
+        return self.strided(shape, (*self.strides[:position], *[0] * len(sizes), *self.strides[position:]))
+
+    def reshaped(self, shape: Sequence[int]) -> View | None:
+        """The same elements in the same order, or None if no strides can say that."""
+        if self.size == 0:
+            return self.strided(shape, dense_strides(shape))
+        sizes, (steps,) = merge_axes(self.shape, [self.strides])
+        runs, left, stride = list(zip(sizes, steps)), 1, 1
+        strides = []
+        for size in reversed(shape):  # Each new axis must lie within one run of evenly spaced elements.
+            if left == 1 and runs:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return self.strided(shape, strides[::-1])
+
+
+def dense_strides(shape: Sequence[int]) -> Sizes:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Sizes, list[Sizes]]:
+    """Drop axes of size 1, and join the neighbours that every list of strides walks as one axis."""
+    sizes: list[int] = []
+    merged: list[list[int]] = [[] for _ in strides]
+    for axis, size in enumerate(shape):
+        if size == 1:
+            continue
+        if sizes and all(new[-1] == old[axis] * size for new, old in zip(merged, strides)):
+            size *= sizes.pop()
+            for new in merged:
+                new.pop()
+        sizes.append(size)
+        for new, old in zip(merged, strides):
+            new.append(old[axis])
+    return tuple(sizes), [tuple(new) for new in merged]
