@@ -37,6 +37,10 @@ class Op:
         """The type rule. Raises ValueError if the operands or regions do not suit the op."""
         raise NotImplementedError
 
+    def sizes(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """The operands whose values, and not only whose shapes, decide the shape of the result."""
+        return ()
+
     def require(self, condition: object, problem: str) -> None:
         if not condition:
             raise ValueError(f"{self.name} {problem}")

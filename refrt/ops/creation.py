@@ -43,6 +43,7 @@ class Arange(Primitive):
 
     name = "arange"
     skeleton = "map"
+    first_size = 0
     length: int | None
 
     def infer(self, *sizes: Type) -> Type:
@@ -63,6 +64,7 @@ class Uniform(Primitive):
 
     name = "uniform"
     skeleton = "map"
+    first_size = 1
     shape: Shape
     dtype: np.dtype[Any]
 

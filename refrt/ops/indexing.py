@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Gather(Primitive):
     skeleton = "gather"
+    may_fail = True
     axis: int
 
     def check(self, x: Type, index: Type) -> None:
@@ -79,6 +80,7 @@ class Scatter(Primitive):
     """
 
     skeleton = "scatter"
+    may_fail = True
     axis: int
     accumulate: bool = False
 

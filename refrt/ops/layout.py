@@ -6,8 +6,9 @@ Axes are never negative here; the API layer settles that.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Reshape(Primitive):
 
     name = "reshape"
     skeleton = "map"
+    first_size = 1
     shape: Shape
 
     def infer(self, x: Type, *sizes: Type) -> Type:
@@ -64,6 +66,7 @@ class Expand(Primitive):
 
     name = "expand"
     skeleton = "map"
+    first_size = 1
     shape: Shape
 
     def infer(self, x: Type, *sizes: Type) -> Type:
@@ -113,6 +116,7 @@ class Slice(Primitive):
 
     name = "slice"
     skeleton = "map"
+    may_fail = True
     axis: int
     start: int | None
     length: int | None
@@ -122,6 +126,9 @@ class Slice(Primitive):
         self.require_axis(self.axis, x)
         self.require_sizes((self.start, self.length), bounds)
         return x.with_size(self.axis, self.length)
+
+    def sizes(self, operands: Sequence[Any]) -> Sequence[Any]:
+        return operands[-1:] if self.length is None else ()
 
     def reference(self, x: np.ndarray, *bounds: np.ndarray) -> np.ndarray:
         start, length = fill_sizes((self.start, self.length), bounds)
@@ -138,6 +145,7 @@ class SetSlice(Primitive):
 
     name = "set_slice"
     skeleton = "map"
+    may_fail = True
     axis: int
     start: int | None
     step: int = 1

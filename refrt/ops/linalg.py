@@ -52,6 +52,7 @@ class OnSquareMatrices(Primitive):
     """A matrix that cannot be factored raises `ValueError`, of which NumPy's `LinAlgError` is a kind."""
 
     skeleton = "factor"
+    may_fail = True
 
     def require_square(self, a: Type) -> None:
         self.require(a.is_float and a.rank >= 2, f"needs floating-point matrices, got {a}")

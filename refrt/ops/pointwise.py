@@ -51,11 +51,12 @@ def _op(
     kinds: str,
     *derivatives: Callable[..., Any],
     gives_bool: bool = False,
+    may_fail: bool = False,
 ) -> Pointwise:
     """Define a pointwise op. It has no attributes, so one instance serves every node."""
     members = {
         "name": name, "reference": staticmethod(reference), "formula": formula, "kinds": kinds,
-        "derivatives": derivatives, "gives_bool": gives_bool,
+        "derivatives": derivatives, "gives_bool": gives_bool, "may_fail": may_fail,
     }  # fmt: skip
     return type(name.title().replace("_", ""), (Pointwise,), members)()
 
@@ -128,9 +129,9 @@ MULTIPLY = _op("multiply", np.multiply, "a * b", NUMBERS,
 DIVIDE = _op("divide", np.divide, "a / b", FLOATS,
              lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -dy * y / b)
 FLOOR_DIVIDE = _op("floor_divide", _refusing_zero(np.floor_divide), "floor_divide(a, b)", NUMBERS,
-                   _flat, _flat)
+                   _flat, _flat, may_fail=True)
 REMAINDER = _op("remainder", _refusing_zero(np.remainder), "remainder(a, b)", NUMBERS,
-                lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy * FLOOR_DIVIDE(a, b))
+                lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy * FLOOR_DIVIDE(a, b), may_fail=True)
 POW = _op("pow", _power, "power(a, b)", NUMBERS,
           lambda dy, y, a, b: dy * b * POW(a, WHERE(EQUAL(b, 0), b, b - 1)),
           lambda dy, y, a, b: dy * y * LOG(WHERE(EQUAL(a, 0), 1, a)))

@@ -24,6 +24,10 @@ class Primitive(Op):
 
     skeleton: ClassVar[str | None]
     """The kind of kernel that computes it, or None if it only passes values around."""
+    may_fail: ClassVar[bool] = False
+    """Whether it can raise even though every shape fits."""
+    first_size: ClassVar[int | None] = None
+    """The position from which on the operands are sizes, if any are."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -47,6 +51,9 @@ class Primitive(Op):
 
     def result_types(self, operands: Sequence[Type], regions: Sequence[Region]) -> list[Type]:
         return [self.infer(*operands)]
+
+    def sizes(self, operands: Sequence[Any]) -> Sequence[Any]:
+        return () if self.first_size is None else operands[self.first_size :]
 
     def __call__(self, *operands: Term | float) -> Term:
         """Use this op inside a gradient rule."""

@@ -92,6 +92,7 @@ class SumTo(Primitive):
 
     name = "sum_to"
     skeleton = "reduce"
+    first_size = 1
     shape: Shape
 
     def infer(self, x: Type, *sizes: Type) -> Type:

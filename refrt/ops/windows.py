@@ -113,6 +113,7 @@ class Conv2DTranspose(Convolution):
     """The gradient of a convolution for its image, which has `size` pixels."""
 
     name = "conv2d_transpose"
+    first_size = 2
     size: Shape
 
     def infer(self, dy: Type, w: Type, *sizes: Type) -> Type:

@@ -1,0 +1,127 @@
+"""Rewriting ops into the pointwise ops and reductions that fusion knows how to join.
+
+A softmax needs no kernel of its own: it is two reductions and three pointwise ops, and fusion
+makes one kernel of them, together with whatever comes before and after.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from refrt.ir import INT64, Node, Op, Program, Value
+from refrt.ops import Primitive
+from refrt.ops.layout import Expand, Reshape
+from refrt.ops.linalg import MatMul
+from refrt.ops.pointwise import EQUAL, EXP, LOG, NOT_EQUAL, OR, POW, SQRT, WHERE, Pointwise
+from refrt.ops.reductions import ArgExtreme, ArgMax, LogSoftmax, Max, Min, Reduction, Softmax, Standardize
+from refrt.ops.term import Term
+from refrt.passes.rewrite import Rewriter
+from refrt.passes.structure import literal_of
+
+
+@dataclass(frozen=True)
+class Peak(Max):
+    """The maximum of floats that may be none at all, as in the softmax of an empty row."""
+
+    identity = 0
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x.max(self.axes, keepdims=self.keepdim, initial=-np.inf)
+
+
+def decompose(program: Program) -> Program:
+    """Afterwards every reduction keeps its axes, so its result lines up with its operand."""
+    return _Decomposer().program(program)
+
+
+class _Decomposer(Rewriter):
+    def node(self, node: Node, operands: list[Value]) -> list[Value]:
+        if not isinstance(node.op, Primitive) or not node.op.skeleton or not operands:
+            return super().node(node, operands)
+        return [self.apply(node.op, *operands)]
+
+    def apply(self, op: Primitive, /, *operands: Value) -> Value:
+        """The ops that a rule makes come back through here, so rules can build on each other."""
+        rewritten = self.rewritten(op, *(Term(self, operand) for operand in operands)) if operands else None
+        return self.builder.apply(op, *operands) if rewritten is None else rewritten.item
+
+    def rewritten(self, op: Op, x: Term, *others: Term) -> Term | None:
+        match op:
+            case Softmax(axis=axis):
+                weights = EXP(x - Peak((axis,), True)(x))
+                return weights * (1 / weights.sum((axis,), keepdim=True))
+            case LogSoftmax(axis=axis):
+                shifted = x - Peak((axis,), True)(x)
+                return shifted - LOG(EXP(shifted).sum((axis,), keepdim=True))
+            case Standardize(axes=axes, epsilon=epsilon):
+                centred = x - x.mean(axes)
+                return centred * (1 / SQRT((centred * centred).mean(axes) + epsilon))
+            case ArgExtreme():
+                return _first_extreme(op, x)
+            case Reduction(keepdim=False):
+                kept = [x.size(axis) for axis in range(x.type.rank) if axis not in op.axes]
+                return replace(op, keepdim=True)(x).reshape(kept)
+            case MatMul(transpose_x=False):
+                return _matrix_times_vector(op, x, *others)
+            case Reshape():
+                return _shortened(op, x, others)
+            case Pointwise():
+                return (_small_power(x, *others) if op == POW else None) or _broadcast_last(op, [x, *others])
+        return None
+
+
+def _first_extreme(op: ArgExtreme, x: Term) -> Term:
+    """The least position that holds the extreme. If there is a NaN, the extreme is NaN and equals nothing."""
+    extreme = (Max if isinstance(op, ArgMax) else Min)((op.axis,), True)(x)
+    length = x.size(op.axis)
+    positions = x.arange(length).reshape([length] + [1] * (x.type.rank - 1 - op.axis))
+    holds = OR(EQUAL(x, extreme), NOT_EQUAL(x, x))
+    return Min((op.axis,))(WHERE(holds, positions, np.iinfo(INT64).max))
+
+
+def _matrix_times_vector(op: MatMul, a: Term, b: Term) -> Term | None:
+    """One dot product per row. Nothing is read twice, so the tiles of a product kernel would not help."""
+    depth, columns = b.type.shape[:-3:-1] if op.transpose_y else b.type.shape[-2:]
+    if columns != 1 or depth is None or a.type.shape[-1] is None or a.type.dtype.itemsize < 4:
+        return None
+    products = a * b.reshape([*b.sizes[:-2], 1, depth])
+    return products.sum((products.type.rank - 1,), keepdim=True)
+
+
+def _shortened(op: Reshape, x: Term, sizes: tuple[Term, ...]) -> Term | None:
+    """Of two reshapes in a row only the last matters, and one that changes nothing is none."""
+    if not sizes and op.shape == x.type.shape:
+        return x
+    earlier = x.item.producer
+    if earlier and isinstance(earlier.op, Reshape) and x.type.size is not None and _static(earlier.operands):
+        return op(Term(x.applier, earlier.operands[0]), *sizes)
+    return None
+
+
+def _small_power(x: Term, exponent: Term) -> Term | None:
+    known = literal_of(exponent.item)
+    if known is None or known.ndim or not x.type.is_float:
+        return None
+    powers = {-1: lambda: 1 / x, 0.5: lambda: SQRT(x), 1: lambda: x, 2: lambda: x * x, 3: lambda: x * x * x}
+    return powers[known.item()]() if known.item() in powers else None
+
+
+def _broadcast_last(op: Pointwise, operands: list[Term]) -> Term | None:
+    """Pointwise ops broadcast by themselves, so an expand can wait until after them, or go altogether."""
+    narrow = [_unexpanded(operand) for operand in operands]
+    if all(a is b for a, b in zip(narrow, operands)) or not _static([x.item for x in operands]):
+        return None
+    return op(*narrow).expand(op.infer(*(x.type for x in operands)).shape)  # type: ignore[arg-type]
+
+
+def _unexpanded(x: Term) -> Term:
+    producer = x.item.producer
+    if producer and isinstance(producer.op, Expand) and _static(producer.operands):
+        return Term(x.applier, producer.operands[0])
+    return x
+
+
+def _static(values: list[Value]) -> bool:
+    return all(value.type.is_static for value in values)
