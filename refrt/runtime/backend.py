@@ -61,7 +61,9 @@ class Backend:
 
 def each_array(change: Callable[[Any], Any], buffer: Buffer) -> Buffer:
     """Apply `change` to a tensor, or to every item of a list."""
-    return Items([change(item) for item in buffer]) if isinstance(buffer, Items) else change(buffer)
+    if isinstance(buffer, Items):
+        return Items([each_array(change, item) for item in buffer])
+    return change(buffer)
 
 
 # Named by path, so that Numba and CUDA are imported only when they are used.

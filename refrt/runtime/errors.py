@@ -13,6 +13,6 @@ _HEADING = "The converted program was running this line:\n"
 
 def blame(error: Error, location: Location) -> Error:
     """Add the line as a note, so the error keeps eager's type and message. The innermost line wins."""
-    if not any(note.startswith(_HEADING) for note in getattr(error, "__notes__", ())):
+    if location.line and not any(note.startswith(_HEADING) for note in getattr(error, "__notes__", ())):
         error.add_note(f"{_HEADING}{location}")
     return error

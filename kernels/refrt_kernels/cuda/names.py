@@ -1,0 +1,56 @@
+"""The names that kernel source may use, apart from the intrinsics. A card and the simulator share them."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refrt_kernels import routines, scalars
+from refrt_kernels.cuda import arithmetic
+
+TYPES = {"boolean": np.bool_} | {
+    name: getattr(np, name)
+    for name in "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()  # noqa: SIM905
+}
+
+_UNARY = "floor ceil rint exp expm1 log log1p sqrt sin cos tan asin acos atan tanh erf"
+MATH = dict.fromkeys(_UNARY.split(), 1) | dict.fromkeys(("atan2", "pow", "fmod", "copysign"), 2)
+"""The functions that libdevice and NumPy both have, with the number of their arguments."""
+
+
+def four(value: Any) -> tuple[Any, ...]:
+    return value, value, value, value
+
+
+def get_lane(lanes: tuple[Any, ...], lane: int) -> Any:
+    """Indexing a tuple by a variable could raise, and so would cost a check."""
+    return lanes[0] if lane == 0 else lanes[1] if lane == 1 else lanes[2] if lane == 2 else lanes[3]
+
+
+def set_lane(lanes: tuple[Any, ...], lane: int, value: Any) -> tuple[Any, ...]:
+    a, b, c, d = lanes
+    new = type(a)(value)
+    return new if lane == 0 else a, new if lane == 1 else b, new if lane == 2 else c, new if lane == 3 else d
+
+
+HELPERS = [four, get_lane, set_lane] + [
+    function
+    for module in (scalars, routines, arithmetic)
+    for _, function in inspect.getmembers(module, inspect.isfunction)
+    if function.__module__ == module.__name__
+]
+"""Plain Python, which Numba compiles as device functions."""
+
+
+def define(text: str, namespace: dict[str, Any]) -> list[Callable[..., Any]]:
+    """Run kernel source, and return its functions in order. Tracebacks will show its lines."""
+    file = f"<kernel {abs(hash(text)):x}>"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    defined: dict[str, Any] = {}
+    exec(compile(text, file, "exec"), namespace, defined)
+    namespace |= defined
+    return list(defined.values())

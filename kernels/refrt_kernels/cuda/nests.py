@@ -1,0 +1,224 @@
+"""Loop nests as CUDA kernels.
+
+A map gives each element a thread. A nest with folded axes gives each job a *team* of threads,
+from one to a whole block, which share the folded axes and then combine what they have found.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from refrt_kernels.cuda.arithmetic import VARIANTS
+from refrt_kernels.cuda.kernel import CudaKernel, CudaSource, Grid, power_of_two, stored_type
+from refrt_kernels.description import Access, Accumulate, Compute, Fold, Load, Nest, Require, Step, Store
+from refrt_kernels.source import NestSource, working_type
+
+LANES = 4
+"""The elements in one wide access, which is 16 bytes."""
+_ADJACENT_JOBS = 8
+"""Memory arrives 32 bytes at a time, so at least this many neighbours should be read together."""
+
+
+def write_nest(nest: Nest, grid: Grid) -> CudaKernel:
+    writer = NestWriter(nest, grid)
+    if not nest.folded or writer.is_atomic:
+        return writer.write_map()
+    team = writer.team_size()
+    return writer.write_teams(team) if team > 1 else writer.write_jobs()
+
+
+class NestWriter(NestSource, CudaSource):
+    def __init__(self, nest: Nest, grid: Grid) -> None:
+        super().__init__(nest)
+        self.grid = grid
+        self.sizes = (*nest.kept, *nest.folded)
+        self.kept, self.folded = list(range(len(nest.kept))), list(range(len(nest.kept), len(self.sizes)))
+        self.jobs, self.length = math.prod(nest.kept), math.prod(nest.folded)
+
+    @property
+    def is_atomic(self) -> bool:
+        """A scatter that only adds can have a thread for every update."""
+        last = [step for step in self.nest.steps if isinstance(step, Store | Fold)]
+        return self.nest.is_ordered and all(isinstance(s, Accumulate) and s.dtype.itemsize >= 4 for s in last)
+
+    @property
+    def runs_along_rows(self) -> bool:
+        """Are neighbours in memory on a folded axis, as in a softmax, and not on a kept one?"""
+        views = [step.view for step in self.nest.steps if isinstance(step, Load)]
+        if not (self.kept and self.folded and views):
+            return bool(self.folded)
+        largest = max(views, key=lambda view: math.prod(n for n, by in zip(self.sizes, view.strides) if by))
+        across, along = (abs(largest.strides[axes[-1]]) or math.inf for axes in (self.kept, self.folded))
+        return along < across
+
+    def team_size(self) -> int:
+        """Enough threads to fill the card, as long as each has something to do."""
+        if self.nest.is_ordered:
+            return 1
+        filling = self.grid.threads * self.grid.most_blocks // self.jobs
+        if self.runs_along_rows:  # Short shares also keep a row in the L1 cache from one pass to the next.
+            wanted = max(self.length // (2 * LANES), min(filling, self.length // LANES))
+            return power_of_two(min(wanted, self.grid.threads))
+        most = self.grid.threads // min(self.jobs, _ADJACENT_JOBS, self.grid.warp)
+        return power_of_two(min(filling, self.length // LANES, most))
+
+    def write_map(self) -> CudaKernel:
+        axes = self.kept + self.folded if self.runs_along_rows else self.folded + self.kept
+        count = self.jobs * self.length
+        is_large = count >= self.grid.threads * self.grid.most_blocks
+        wide = self.wide_accesses(self.nest.steps, axes) if is_large else []
+        width = LANES if wide else 1
+        with self.grid_loop(axes, width):
+            self.write_lanes(self.nest.steps, wide, axes)
+        return self.finish("scatter" if self.folded else "map", self.grid.blocks_for(count // width))
+
+    def write_jobs(self) -> CudaKernel:
+        """One thread walks a whole job, in order."""
+        with self.grid_loop(self.kept):
+            for each in self.passes():
+                self.write(each.before)
+                self.start_folds(each.folds)
+                if each.inside:
+                    self.write_nested_loops(self.folded, each.inside)
+        return self.finish("walk", self.grid.blocks_for(self.jobs))
+
+    def write_nested_loops(self, axes: Sequence[int], steps: Sequence[Step]) -> None:
+        if not axes:
+            return self.write(steps)
+        with self.block(f"for i{axes[0]} in range({self.parameter('n', self.sizes[axes[0]])})"):
+            self.write_nested_loops(axes[1:], steps)
+
+    def write_teams(self, team: int) -> CudaKernel:
+        """Adjacent threads read adjacent memory, so a team's members are adjacent only along rows."""
+        self.cooperates = True
+        teams = self.grid.threads // team
+        gap = 1 if self.runs_along_rows else teams
+        jobs, length = self.parameter("n", self.jobs), self.parameter("n", self.length)
+        names, inner = ("team, member", team) if gap == 1 else ("member, team", teams)
+        self.line(f"{names} = split(cuda.threadIdx.x, {inner})")
+        self.line(f"first = cuda.blockIdx.x * {teams}")
+        with self.block(f"while first < {jobs}"):
+            self.line("# A team with no job still has to turn up at the barriers.")
+            self.line(f"length = {length} if first + team < {jobs} else 0")
+            self.line(f"job = min(first + team, {jobs} - 1)")
+            self.locate("job", self.kept)
+            once: list[Step] = []
+            for each in self.passes():
+                once += [step for step in each.before if isinstance(step, Store | Require)]
+                self.write(step for step in each.before if step not in once)
+                self.start_folds(each.folds)
+                if each.inside:
+                    self.write_share(each.inside, team, may_be_wide=gap == 1)
+                for fold in each.folds:
+                    self.combine_team(fold, team, gap)
+            self.write_once(once)
+            self.line(f"first += cuda.gridDim.x * {teams}")
+        return self.finish("fold", self.grid.blocks_for(self.jobs * team))
+
+    def write_share(self, steps: Sequence[Step], team: int, may_be_wide: bool) -> None:
+        """One member's part of one pass."""
+        wide = self.wide_accesses(steps, self.folded) if may_be_wide else []
+        width = LANES if wide else 1
+        with self.block(f"for point in range(member * {width}, length, {team * width})"):
+            self.locate("point", self.folded)
+            self.write_lanes(steps, wide, self.folded)
+
+    def write_once(self, steps: Sequence[Step]) -> None:
+        if {view.home for view in self.nest.reads} & {view.home for view in self.nest.writes}:
+            self.line("cuda.syncthreads()")  # An update in place must wait for the slowest reader.
+        if steps:
+            with self.block("if member == 0 and length > 0"):
+                self.write(steps)
+
+    def start_folds(self, folds: Sequence[Fold]) -> None:
+        for fold in folds:
+            self.line(f"{self.names[fold]} = {self.start(fold)}")
+
+    def combine_team(self, fold: Fold, team: int, gap: int) -> None:
+        """Leave the team's total with every member: by shuffles in a warp, by shared memory between warps."""
+        name, span = self.names[fold], team * gap
+        distance = gap
+        while distance < min(span, self.grid.warp):
+            self.line(f"{name} = {self.combine(fold, name, f'shuffle({name}, {distance})')}")
+            distance *= 2
+        if distance == span:
+            return
+        self.shared_bytes = 8 * self.grid.threads
+        kind = "float32" if fold.dtype == "float16" else stored_type(fold.dtype)
+        partial = f"{working_type(fold.dtype)}({name}_parts[{{}}])"
+        self.line(f"{name}_parts = shared(0, {kind})")
+        self.line(f"{name}_parts[cuda.threadIdx.x] = {name}")
+        self.line("cuda.syncthreads()")
+        self.line(f"leader = cuda.threadIdx.x & {~(span - distance)}")
+        self.line(f"{name} = {partial.format('leader')}")
+        with self.block(f"for other in range({distance}, {span}, {distance})"):
+            self.line(f"{name} = {self.combine(fold, name, partial.format('leader + other'))}")
+        self.line("cuda.syncthreads()")
+
+    @contextmanager
+    def grid_loop(self, axes: Sequence[int], width: int = 1) -> Iterator[None]:
+        """Deal the points of some axes out to all threads of the grid, `width` at a time."""
+        count = self.parameter("n", math.prod(self.sizes[axis] for axis in axes))
+        self.line(f"job = (cuda.blockIdx.x * {self.grid.threads} + cuda.threadIdx.x) * {width}")
+        with self.block(f"while job < {count}"):
+            self.locate("job", axes)
+            yield
+            self.line(f"job += cuda.gridDim.x * {self.grid.threads * width}")
+
+    def locate(self, flat: str, axes: Sequence[int]) -> None:
+        self.decode(flat, [f"i{axis}" for axis in axes], [self.sizes[axis] for axis in axes])
+
+    def wide_accesses(self, steps: Sequence[Step], axes: Sequence[int]) -> list[Access]:
+        """The loads and stores that can move four aligned elements at once along the last of `axes`."""
+        if not axes or self.sizes[axes[-1]] % LANES:
+            return []
+
+        def is_wide(step: Access) -> bool:
+            strides = list(step.view.strides)
+            is_plain = type(step) in (Load, Store) and len(step.inputs) == isinstance(step, Store)
+            is_aligned = step.dtype.itemsize == 4 and step.view.offset % LANES == 0
+            return (
+                is_plain and is_aligned and strides.pop(axes[-1]) == 1 and not any(s % LANES for s in strides)
+            )
+
+        return [step for step in steps if isinstance(step, Access) and is_wide(step)]
+
+    def write_lanes(self, steps: Sequence[Step], wide: Sequence[Access], axes: Sequence[int]) -> None:
+        """The steps for one element, or for four between wide loads and wide stores."""
+        if not wide:
+            return self.write(steps)
+        loads = [step for step in wide if isinstance(step, Load)]
+        stores = [step for step in wide if isinstance(step, Store)]
+        for step in loads:
+            self.line(f"{self.names[step]}_4 = load4({self.pointer(step.view, 'x')}, {self.index(step)})")
+        for step in stores:
+            self.line(f"{self.names[step]}_4 = four({step.dtype.name}(0))")
+        with self.block(f"for lane in range({LANES})"):
+            for step in steps:
+                name = self.names[step]
+                if step in loads:
+                    self.line(f"{name} = get_lane({name}_4, lane)")
+                elif step in stores:
+                    self.line(f"{name}_4 = set_lane({name}_4, lane, {self.names[step.inputs[0]]})")
+                else:
+                    self.write([step])
+            self.line(f"i{axes[-1]} += 1")
+        for step in stores:
+            place = f"{self.pointer(step.view, 'y')}, {self.index(step)} - {LANES}"
+            self.line(f"store4({place}, {self.names[step]}_4)")
+
+    def statement(self, step: Step) -> str:
+        name, inputs = self.names[step], [self.names[source] for source in step.inputs]
+        if isinstance(step, Accumulate) and self.is_atomic:
+            return f"atomic_add({self.pointer(step.view, 'y')}, {self.index(step)}, {inputs[0]})"
+        if isinstance(step, Load) and step.dtype == bool:
+            return f"{name} = {self.element(step)} != 0"
+        if isinstance(step, Compute) and step.formula == "a * b" and step.dtype in ("float32", "float64"):
+            # NVVM would merge a plain product into a later sum. Then `x * y - max(x * y)` is not zero
+            # at the maximum, and a softmax of large numbers overflows.
+            return f"{name} = rounded_product({', '.join(inputs)})"
+        variants = VARIANTS[step.dtype.kind]
+        return re.sub(r"\w+(?=\()", lambda call: variants.get(call[0], call[0]), super().statement(step))

@@ -1,0 +1,105 @@
+"""Arrays on the GPU, and the pool that they come from.
+
+Asking the driver for memory takes as long as launching a kernel, so freed blocks are kept by size.
+A block can be handed out again at once, even while kernels that use it are still queued, because
+whatever uses it next joins the same stream behind them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from refrt.runtime.gpu.device import current_device
+
+_SMALLEST_BLOCK = 256
+
+_spare: defaultdict[int, list[int]] = defaultdict(list)
+"""The addresses of the blocks that no array holds, by size."""
+
+
+def block_size(nbytes: int) -> int:
+    """Round up by at most an eighth. With few sizes, arrays of many shapes can share the same blocks."""
+    step = max(1 << nbytes.bit_length() >> 4, _SMALLEST_BLOCK)
+    return max(-(-nbytes // step), 1) * step
+
+
+def spare_bytes() -> int:
+    return sum(size * len(addresses) for size, addresses in list(_spare.items()))
+
+
+def release_spare_blocks() -> None:
+    """Give the pool back to the driver. It happens by itself when the card is full."""
+    device = current_device()
+    for size in list(_spare):
+        while address := _take_spare(size):
+            device.free(address)
+    device.synchronize()
+
+
+def _take_spare(size: int) -> int:
+    try:
+        return _spare[size].pop()
+    except IndexError:  # Asking first would race with other threads.
+        return 0
+
+
+def _allocate(size: int) -> int:
+    try:
+        return current_device().allocate(size)
+    except MemoryError:
+        release_spare_blocks()
+    try:
+        return current_device().allocate(size)
+    except MemoryError:
+        raise MemoryError(f"the GPU has no room for another {size:,} bytes") from None
+
+
+class GpuArray:
+    """A dense array that owns its block. It never changes once the kernels that fill it have run."""
+
+    __slots__ = ("address", "dtype", "known", "pool", "shape")
+
+    def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+        self.dtype, self.shape, self.address = dtype, shape, 0
+        self.known: np.ndarray | None = None
+        """The value of a scalar that came from the host, such as a size. Reading it need not wait."""
+        size = block_size(math.prod(shape) * dtype.itemsize)
+        self.pool = _spare[size]
+        self.address = _take_spare(size) or _allocate(size)
+
+    def __del__(self) -> None:
+        if self.address:
+            self.pool.append(self.address)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy must not share the address, which would be freed twice."""
+        return upload, (download(self),)
+
+    def __repr__(self) -> str:
+        return f"<GpuArray {self.dtype} {list(self.shape)}>"
+
+
+def upload(array: np.ndarray | GpuArray) -> GpuArray:
+    if isinstance(array, GpuArray):
+        return array
+    result = GpuArray(array.dtype, array.shape)
+    if array.size:
+        current_device().write(result.address, np.asarray(array, order="C"))
+    if array.ndim == 0:
+        result.known = array.copy()
+    return result
+
+
+def download(array: np.ndarray | GpuArray) -> np.ndarray:
+    if not isinstance(array, GpuArray):
+        return array
+    if array.known is not None:
+        return array.known.copy()
+    result = np.empty(array.shape, array.dtype)
+    if result.size:
+        current_device().read(array.address, result)
+    return result
