@@ -12,6 +12,7 @@ nearly all of them as parameters, so one compiled kernel serves many shapes.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -90,8 +91,17 @@ class Nest:
     @property
     def is_ordered(self) -> bool:
         return any(
-            isinstance(step, Scan) or (isinstance(step, Store) and len(step.inputs) > 1) for step in self.steps
+            isinstance(step, Scan) or (isinstance(step, Store) and len(step.inputs) > 1)
+            for step in self.steps
         )
+
+    def leading_to(self, goals: Iterable[Step], expand: Callable[[Step], bool] = bool) -> list[Step]:
+        """The goals and what they need, in order. Only the steps that `expand` accepts need their inputs."""
+        wanted = set(goals)
+        for step in reversed(self.steps):
+            if step in wanted and expand(step):
+                wanted.update(step.inputs)
+        return [step for step in self.steps if step in wanted]
 
     @property
     def reads(self) -> list[View]:
@@ -149,3 +159,10 @@ class Routine:
 
 
 Kernel = Nest | Product | Routine
+
+
+def fault_codes(kernel: Kernel) -> list[int]:
+    """What a kernel may write into the status word."""
+    if isinstance(kernel, Nest):
+        return [step.code for step in kernel.steps if isinstance(step, Require)]
+    return [kernel.code] if isinstance(kernel, Routine) and kernel.code else []

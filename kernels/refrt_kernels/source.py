@@ -11,7 +11,18 @@ from typing import Any
 import numpy as np
 
 from refrt_kernels.description import (
-    Access, Accumulate, Compute, Fold, Load, Nest, Position, Require, Routine, Scan, Step, Store,
+    Access,
+    Accumulate,
+    Compute,
+    Fold,
+    Load,
+    Nest,
+    Position,
+    Require,
+    Routine,
+    Scan,
+    Step,
+    Store,
 )  # fmt: skip
 from refrt_kernels.views import View
 
@@ -170,11 +181,11 @@ class NestSource(Source):
         if isinstance(step, Load):
             return f"{name} = {_widened(self.element(step), step.dtype)}"
         if isinstance(step, Position):
-            return f"{name} = {self.index(step)}"
+            return f"{name} = {self.index(step)} + {self.parameter('first', step.view.offset)}"
         if isinstance(step, Store):
             value = inputs[0]
             if isinstance(step, Accumulate):
-                value = f"{_widened(self.element(step), step.dtype)} + {value}"
+                value = f"({_widened(self.element(step), step.dtype)}) {'|' if step.dtype == bool else '+'} {value}"
             return f"{self.element(step)} = {f'to_half({value})' if step.dtype == HALF else value}"
         if isinstance(step, Fold):
             return f"{name} = {self.combine(step, name, inputs[0])}"
@@ -197,8 +208,8 @@ def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 
 def _widened(element: str, dtype: np.dtype[Any]) -> str:
-    """In memory a float16 is a uint16."""
-    return f"from_half({element})" if dtype == HALF else element
+    """In memory a float16 is a uint16, and a bool is a uint8."""
+    return {"float16": "from_half({})", "bool": "{} != 0"}.get(dtype.name, "{}").format(element)
 
 
 def _converted(expression: str, step: Compute) -> str:

@@ -19,6 +19,8 @@ class Memory:
     nbytes: int
     slot: int = -1
     start: int = 0
+    moved_to: Memory | None = None
+    """The block that this one is, under another name, if the memory plan has saved a copy that way."""
 
 
 class View(NamedTuple):
@@ -31,9 +33,32 @@ class View(NamedTuple):
     offset: int = 0
 
     @classmethod
-    def new(cls, dtype: np.dtype[Any], shape: Sequence[int]) -> View:
-        """A dense view of a new block."""
-        return cls(Memory(math.prod(shape) * dtype.itemsize), dtype, tuple(shape), dense_strides(shape))
+    def new(cls, dtype: np.dtype[Any], shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+        """All of a new block. `order` lists the axes from the slowest to the fastest; the default is dense."""
+        order = range(len(shape)) if order is None else order
+        strides = dict(zip(order, dense_strides([shape[axis] for axis in order])))
+        memory = Memory(math.prod(shape) * dtype.itemsize)
+        return cls(memory, dtype, tuple(shape), tuple(strides[axis] for axis in range(len(shape))))
+
+    def on(self, array: np.ndarray, start: int = 0) -> np.ndarray:
+        """The view as an array, given a dense array in which the memory begins at byte `start`."""
+        size = self.dtype.itemsize
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, array, start + self.offset * size, strides)
+
+    @property
+    def order(self) -> Sizes:
+        """The axes from the slowest to the fastest. Those that do not move through memory keep their place."""
+        moving = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]
+        by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        return tuple(next(by_stride) if axis in moving else axis for axis in range(len(self.shape)))
+
+    @property
+    def home(self) -> Memory:
+        """In a finished plan, two views can depend on each other's contents only if they have one home."""
+        return self.memory.moved_to or self.memory
 
     @property
     def size(self) -> int:
@@ -73,10 +98,11 @@ class View(NamedTuple):
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
         return self.strided(shape, [0] * extra + strides)
 
-    def with_axes(self, position: int, sizes: Sequence[int]) -> View:
-        """Insert axes along which nothing changes."""
+    def with_axes(self, position: int, sizes: Sequence[int], strides: Sequence[int] = ()) -> View:
+        """Insert axes. Unless they are given strides, nothing changes along them."""
+        strides = strides or [0] * len(sizes)
         shape = (*self.shape[:position], *sizes, *self.shape[position:])
-        return self.strided(shape, (*self.strides[:position], *[0] * len(sizes), *self.strides[position:]))
+        return self.strided(shape, (*self.strides[:position], *strides, *self.strides[position:]))
 
     def reshaped(self, shape: Sequence[int]) -> View | None:
         """The same elements in the same order, or None if no strides can say that."""

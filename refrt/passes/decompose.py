@@ -6,16 +6,28 @@ makes one kernel of them, together with whatever comes before and after.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from refrt.ir import INT64, Node, Op, Program, Value
 from refrt.ops import Primitive
-from refrt.ops.layout import Expand, Reshape
+from refrt.ops.indexing import Nonzero, Put
+from refrt.ops.layout import Expand, Reshape, take_slice
 from refrt.ops.linalg import MatMul
-from refrt.ops.pointwise import EQUAL, EXP, LOG, NOT_EQUAL, OR, POW, SQRT, WHERE, Pointwise
-from refrt.ops.reductions import ArgExtreme, ArgMax, LogSoftmax, Max, Min, Reduction, Softmax, Standardize
+from refrt.ops.pointwise import EQUAL, EXP, LOG, NOT_EQUAL, OR, POW, SQRT, WHERE, Cast, Pointwise
+from refrt.ops.reductions import (
+    ArgExtreme,
+    ArgMax,
+    CumSum,
+    LogSoftmax,
+    Max,
+    Min,
+    Reduction,
+    Softmax,
+    Standardize,
+)  # fmt: skip
 from refrt.ops.term import Term
 from refrt.passes.rewrite import Rewriter
 from refrt.passes.structure import literal_of
@@ -60,6 +72,8 @@ class _Decomposer(Rewriter):
                 return centred * (1 / SQRT((centred * centred).mean(axes) + epsilon))
             case ArgExtreme():
                 return _first_extreme(op, x)
+            case Nonzero():
+                return _true_positions(x)
             case Reduction(keepdim=False):
                 kept = [x.size(axis) for axis in range(x.type.rank) if axis not in op.axes]
                 return replace(op, keepdim=True)(x).reshape(kept)
@@ -79,6 +93,16 @@ def _first_extreme(op: ArgExtreme, x: Term) -> Term:
     positions = x.arange(length).reshape([length] + [1] * (x.type.rank - 1 - op.axis))
     holds = OR(EQUAL(x, extreme), NOT_EQUAL(x, x))
     return Min((op.axis,))(WHERE(holds, positions, np.iinfo(INT64).max))
+
+
+def _true_positions(mask: Term) -> Term:
+    """A running count says where each true element's position goes. The others go to a spare place."""
+    size = math.prod(mask.sizes)
+    flat = mask.reshape([size])
+    ones = Cast(INT64)(flat)
+    places = WHERE(flat, CumSum(0)(ones), 0)
+    found = Put(0)(mask.constant(0, INT64).expand([size + 1]), places, mask.arange(size))
+    return take_slice(found, 0, 1, ones.sum((0,)))
 
 
 def _matrix_times_vector(op: MatMul, a: Term, b: Term) -> Term | None:

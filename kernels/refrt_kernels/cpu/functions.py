@@ -1,0 +1,147 @@
+"""The mathematical functions of CPU kernels.
+
+A call to the C library stops a loop from being vectorised, and is then some fifty times slower.
+So for float32 the functions that networks live on are written out here, without branches. The
+coefficients are minimax fits of the relative error. Everything else goes to the C library.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import float32, int32, types
+from numba.extending import overload
+from numpy import inf, nan
+
+from refrt_kernels.cpu.intrinsics import bits_of, float_function, fma, from_bits, polynomial
+
+Number = Any
+OPTIONS = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+# ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+LN2_HIGH, LN2_LOW = 0.693359375, -2.1219444005469057e-4
+LOG2_E = 1.4426950408889634
+ROUNDER = 1.5 * 2**23
+"""Adding this to a small float32 rounds it to an integer, which is left in the low bits."""
+ROOT_HALF_BITS = 0x3F3504F3
+
+EXP = (1.0, 1.0, 0.499999935, 0.166665207, 0.0416683874, 0.00836870991, 0.00138146132)
+LOG = (-0.5, 0.333333317, -0.25000821, 0.200012269, -0.166233572, 0.142017574, -0.131601833, 0.127615822,
+       -0.0763450068)  # fmt: skip
+TANH_ABOVE = (1.0, 0.13377501, 0.00349129194, 2.053412e-05, 1.32429035e-08)
+TANH_BELOW = (1.0, 0.467108212, 0.0258609199, 0.000327842358, 7.73248077e-07)
+ERF_ABOVE = (1.12837917, 0.19293534, 0.0530194828, 0.00385641848, 0.000283824184, 1.98987977e-06)
+ERF_BELOW = (1.0, 0.504317314, 0.115096269, 0.0151539363, 0.00117875952, 3.74130497e-05)
+
+FROM_LLVM = {name: float_function(f"llvm.{name}.{{}}") for name in ("floor", "ceil", "rint", "sqrt")}
+FROM_C = {
+    name: float_function(name) for name in ["expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"]
+}
+FROM_C |= {"atan2": float_function("atan2", 2), "power": float_function("pow", 2)}
+fmod, copysign = float_function("fmod", 2), float_function("llvm.copysign.{}", 2)
+float_maximum, float_minimum = float_function("llvm.maximum.{}", 2), float_function("llvm.minimum.{}", 2)
+floor, c_exp, c_log, c_tanh, c_erf = FROM_LLVM["floor"], *map(float_function, ("exp", "log", "tanh", "erf"))
+
+
+def inlined(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
+    """Make a function that kernels can call. `choose` gets the argument types, and returns the body."""
+    overload(choose, jit_options=OPTIONS, strict=False)(choose)
+    return choose
+
+
+@inlined
+def clamp(x: Number, low: Number, high: Number) -> Any:
+    """NaN passes, since it compares false."""
+
+    def body(x: Number, low: Number, high: Number) -> Number:
+        x = float32(low) if x < float32(low) else x
+        return float32(high) if x > float32(high) else x
+
+    return body
+
+
+@inlined
+def exp(x: Number) -> Any:
+    def single(x: Number) -> Number:
+        """exp(x) = 2**n * exp(r), where n is the integer nearest to x / ln 2."""
+        x = clamp(x, -150.0, 100.0)
+        rounded = fma(x, LOG2_E, ROUNDER)
+        n = rounded - float32(ROUNDER)
+        r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, x))
+        # 2**n goes in as two factors, so that the result overflows and underflows just where it should.
+        biased = int32(bits_of(rounded) + 2 * 127)
+        half = int32(biased >> 1)
+        return polynomial(r, EXP) * from_bits(half << 23) * from_bits((biased - half) << 23)
+
+    return single if x == float32 else lambda x: c_exp(x)
+
+
+@inlined
+def log(x: Number) -> Any:
+    def single(x: Number) -> Number:
+        """log(x) = n * ln 2 + log(1 + f), where 1 + f lies within a factor of sqrt(2) from 1."""
+        is_tiny = x < float32(2.0**-126)
+        bits = int32(bits_of(x * float32(2.0**23) if is_tiny else x) - ROOT_HALF_BITS)
+        n = float32(int32(bits >> 23)) - (float32(23) if is_tiny else float32(0))
+        f = from_bits((bits & 0x7FFFFF) + ROOT_HALF_BITS) - float32(1)
+        y = fma(n, LN2_HIGH, f + fma(f * f, polynomial(f, LOG), n * float32(LN2_LOW)))
+        unusual = float32(-inf) if x == float32(0) else x if x > float32(0) else float32(nan)
+        return y if (x > float32(0)) & (x < float32(inf)) else unusual
+
+    return single if x == float32 else lambda x: c_log(x)
+
+
+@inlined
+def saturating(x: Number, limit: Number, above: Any, below: Any) -> Any:
+    """An odd rational function that never passes 1, and is exactly 1 from `limit` on."""
+
+    def body(x: Number, limit: Number, above: Any, below: Any) -> Number:
+        size = abs(x)
+        y = size * polynomial(x * x, above) / polynomial(x * x, below)
+        return copysign(float32(1) if (size >= float32(limit)) | (y > float32(1)) else y, x)
+
+    return body
+
+
+@inlined
+def tanh(x: Number) -> Any:
+    return (lambda x: saturating(x, 9.0, TANH_ABOVE, TANH_BELOW)) if x == float32 else lambda x: c_tanh(x)
+
+
+@inlined
+def erf(x: Number) -> Any:
+    return (lambda x: saturating(x, 3.9, ERF_ABOVE, ERF_BELOW)) if x == float32 else lambda x: c_erf(x)
+
+
+@inlined
+def sigmoid(x: Number) -> Any:
+    one = x(1)
+    return lambda x: one / (one + exp(-x))
+
+
+@inlined
+def remainder(a: Number, b: Number) -> Any:
+    """It has the sign of the divisor."""
+
+    def of_floats(a: Number, b: Number) -> Number:
+        rest = fmod(a, b)
+        return copysign(rest, b) if rest == 0 else rest + b if (rest < 0) != (b < 0) else rest
+
+    return of_floats if isinstance(a, types.Float) else lambda a, b: a % b
+
+
+@inlined
+def floor_divide(a: Number, b: Number) -> Any:
+    number = a
+
+    def of_floats(a: Number, b: Number) -> Number:
+        """Taking the exact remainder off first keeps `1 // 0.1` from rounding up to 10."""
+        if b == 0:
+            return a / b
+        rest = fmod(a, b)
+        quotient = (a - rest) / b - number(rest != 0 and (rest < 0) != (b < 0))
+        whole = floor(quotient)
+        return copysign(quotient, a / b) if quotient == 0 else whole + number(quotient - whole > 0.5)
+
+    return of_floats if isinstance(a, types.Float) else lambda a, b: -a if b == -1 else a // b

@@ -1,0 +1,193 @@
+"""The few things that kernels need and Numba has no words for. Each is a line or two of LLVM."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+WORDS = types.CPointer(types.int64)
+
+
+def instruction(result: Any, *operands: Any) -> Callable[[Callable[..., Any]], tuple[Any, Any]]:
+    """Give an intrinsic its signature and its code, which is `emit(builder, *operands)`."""
+    return lambda emit: (result(*operands), lambda context, builder, _, values: emit(builder, *values))
+
+
+def call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    """Call a function of LLVM's or of the C library."""
+    type = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, type, name), operands)
+
+
+def suffix(type: Any) -> str:
+    """LLVM's intrinsics are named after their types."""
+    return f"v{type.count}{suffix(type.element)}" if isinstance(type, ir.VectorType) else type.intrinsic_name
+
+
+def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    if isinstance(getattr(a.type, "element", a.type), ir.IntType):
+        return builder.add(builder.mul(a, b), c)
+    return call(builder, f"llvm.fmuladd.{suffix(a.type)}", a.type, a, b, c)
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` in the type of `a`, rounded once if the processor can."""
+    return instruction(a, a, a, a)(multiply_add)
+
+
+@intrinsic
+def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+    """Horner's rule in the type of `x`. The constant term comes first."""
+
+    def emit(builder: Any, x: Any, packed: Any) -> Any:
+        total, *rest = (builder.fptrunc(c, x.type) for c in cgutils.unpack_tuple(builder, packed)[::-1])
+        for coefficient in rest:
+            total = multiply_add(builder, total, x, coefficient)
+        return total
+
+    return instruction(x, x, coefficients)(emit)
+
+
+@intrinsic
+def bits_of(typing: Any, x: Any) -> Any:
+    return instruction(types.int32, types.float32)(lambda builder, x: builder.bitcast(x, I32))
+
+
+@intrinsic
+def from_bits(typing: Any, bits: Any) -> Any:
+    return instruction(types.float32, types.int32)(
+        lambda builder, bits: builder.bitcast(bits, ir.FloatType())
+    )
+
+
+@intrinsic
+def from_half(typing: Any, bits: Any) -> Any:
+    return instruction(types.float32, types.uint16)(
+        lambda builder, bits: builder.fpext(builder.bitcast(bits, ir.HalfType()), ir.FloatType())
+    )
+
+
+@intrinsic
+def to_half(typing: Any, x: Any) -> Any:
+    return instruction(types.uint16, types.float32)(
+        lambda builder, x: builder.bitcast(builder.fptrunc(x, ir.HalfType()), ir.IntType(16))
+    )
+
+
+@intrinsic
+def add_in_any_order(typing: Any, a: Any, b: Any) -> Any:
+    """The one liberty taken with floats. Without it, a sum could not use vectors."""
+    return instruction(a, a, a)(lambda builder, a, b: builder.fadd(a, b, flags=["reassoc"]))
+
+
+@intrinsic
+def invert(typing: Any, a: Any) -> Any:
+    return instruction(a, a)(lambda builder, a: builder.not_(a))
+
+
+def float_function(name: str, operands: int = 1) -> Any:
+    """A function of one float, or of two, that keeps their type. `{}` in its name is that type."""
+
+    def emit(builder: Any, *operands: Any) -> Any:
+        type = operands[0].type
+        is_single = isinstance(type, ir.FloatType)
+        return call(
+            builder, name.format(suffix(type)) if "{}" in name else name + "f" * is_single, type, *operands
+        )
+
+    def unary(typing: Any, a: Any) -> Any:
+        return instruction(a, a)(emit)
+
+    def binary(typing: Any, a: Any, b: Any) -> Any:
+        return instruction(a, a, a)(emit)
+
+    return intrinsic(unary if operands == 1 else binary)
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(typing: Any, dtype: Any, count: Any) -> Any:
+    """Room for `count` values, private to the thread."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        with builder.goto_entry_block():
+            room = builder.alloca(context.get_data_type(dtype.instance_type), count.literal_value)
+        room.align = 64
+        return room
+
+    return types.CPointer(dtype.instance_type)(dtype, count), emit
+
+
+@intrinsic
+def advanced(typing: Any, pointer: Any, count: Any) -> Any:
+    return instruction(pointer, pointer, types.int64)(lambda builder, to, count: builder.gep(to, [count]))
+
+
+# What the replay loop needs to reach memory by address, call kernels and talk to other threads.
+
+
+def _at(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, I64.as_pointer())
+
+
+@intrinsic
+def words(typing: Any, address: Any) -> Any:
+    return instruction(WORDS, types.int64)(_at)
+
+
+@intrinsic
+def byte_at(typing: Any, address: Any) -> Any:
+    return instruction(types.uint8, types.int64)(
+        lambda builder, address: builder.load(builder.inttoptr(address, ir.IntType(8).as_pointer()))
+    )
+
+
+@intrinsic
+def call_address(typing: Any, function: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Call a C function of up to four words."""
+    type = ir.FunctionType(I64, [I64] * 4).as_pointer()
+    return instruction(*[types.int64] * 6)(
+        lambda builder, to, *rest: builder.call(builder.inttoptr(to, type), rest)
+    )
+
+
+@intrinsic
+def atomic_load(typing: Any, address: Any) -> Any:
+    return instruction(types.int64, types.int64)(
+        lambda builder, address: builder.load_atomic(_at(builder, address), "seq_cst", 8)
+    )
+
+
+@intrinsic
+def atomic_store(typing: Any, address: Any, value: Any) -> Any:
+    return instruction(*[types.int64] * 3)(
+        lambda builder, address, value: builder.atomic_rmw("xchg", _at(builder, address), value, "seq_cst")
+    )
+
+
+@intrinsic
+def compare_and_swap(typing: Any, address: Any, old: Any, new: Any) -> Any:
+    """Write `new` if `old` is there, and say whether it was."""
+    return instruction(types.boolean, *[types.int64] * 3)(
+        lambda builder, address, old, new: builder.extract_value(
+            builder.cmpxchg(_at(builder, address), old, new, "seq_cst"), 1
+        )
+    )
+
+
+@intrinsic
+def relax(typing: Any) -> Any:
+    """Tell the processor that this is a waiting loop."""
+
+    def emit(builder: Any) -> Any:
+        if builder.module.triple.startswith("x86"):
+            call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        return I64(0)
+
+    return instruction(types.int64)(emit)

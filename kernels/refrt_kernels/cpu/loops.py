@@ -1,0 +1,188 @@
+"""The CPU's loops round a nest or a routine. LLVM turns the innermost loop into vector code.
+
+So what matters is which axis is innermost. It must be one along which memory is contiguous:
+a folded axis for a sum over rows, and a kept axis for a sum over columns.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from refrt_kernels.cpu.source import CpuKernel
+from refrt_kernels.description import Access, Compute, Fold, Nest, Require, Routine, Scan, Step, Store
+from refrt_kernels.source import NestSource, Pass, Source, working_type
+
+LINE = 16
+"""How many float32 fill a cache line."""
+COLUMNS = 512
+"""How many columns are folded side by side. Their running values stay in the first-level cache."""
+LONGEST_KEPT_ROW = 8192
+"""A row up to this long may keep a costly value on the stack for its next pass."""
+_COSTS = {
+    r"exp|log|tanh|erf|sigmoid": 14,
+    r"sin|cos|tan\(|atan|1p|m1|power|divide|remainder": 200,
+    r"/|sqrt": 6,
+}
+
+
+def cost(step: Step) -> int:
+    """In vector instructions, roughly."""
+    formula = step.formula if isinstance(step, Compute) else ""
+    return max(
+        (price for pattern, price in _COSTS.items() if formula and re.search(pattern, formula)), default=1
+    )
+
+
+def routine_kernel(routine: Routine) -> CpuKernel:
+    source = Source()
+    with source.block("for item in range(begin, end)"):
+        source.call(routine, "item")
+    return CpuKernel(source, routine.count, 20 * sum(view.size for view in routine.writes))
+
+
+def nest_kernel(nest: Nest) -> CpuKernel:
+    points = math.prod(nest.kept + nest.folded)
+    # The loops over a small window are unrolled, which leaves a kept axis innermost.
+    is_window = bool(nest.folded) and math.prod(nest.folded) <= 9 and points > 1 << 14 and not nest.is_ordered
+    by_columns = not is_window and _has_contiguous_columns(nest)
+    source = _Columns(nest) if by_columns else _Rows(nest, is_window)
+    source.write_kernel()
+    grain = LINE if len(nest.kept) == 1 and (by_columns or is_window or not nest.folded) else 1
+    cycles = points * (4 + sum(map(cost, nest.steps))) / 16
+    return CpuKernel(source, nest.kept[0] if nest.kept else 1, cycles, grain, unroll=is_window)
+
+
+def _has_contiguous_columns(nest: Nest) -> bool:
+    if not nest.kept or not nest.folded or nest.kept[-1] < 4:
+        return False
+    if any(step.dtype == bool for each in NestSource(nest).passes() for step in each.before + each.folds):
+        return False  # The stack arrays cannot hold bools.
+    moves = [step.view.strides for step in nest.steps if isinstance(step, Access)]
+    inner = [strides for strides in moves if any(strides[len(nest.kept) :])]
+    return sum(strides[len(nest.kept) - 1] == 1 for strides in inner) > sum(
+        strides[-1] == 1 for strides in inner
+    )
+
+
+class _Loops(NestSource):
+    def __init__(self, nest: Nest, is_window: bool = False) -> None:
+        super().__init__(nest)
+        self.is_window = is_window
+        self.kept = list(range(len(nest.kept)))
+        self.folded = list(range(len(nest.kept), len(nest.kept + nest.folded)))
+        self.ranges = ["begin, end"] * bool(nest.kept) + [self.parameter("n", size) for size in nest.kept[1:]]
+        self.ranges += [str(size) if is_window else self.parameter("n", size) for size in nest.folded]
+
+    def stride(self, stride: int, axis: int) -> str:
+        is_fixed = self.is_window and axis >= self.kept[-1] and 0 < stride <= 9
+        return str(stride) if is_fixed else super().stride(stride, axis)
+
+    def combine(self, fold: Fold, total: str, value: str) -> str:
+        if fold.dtype.kind != "f" or fold.kind == "multiply" or isinstance(fold, Scan):
+            return super().combine(fold, total, value)
+        return f"{'add_in_any_order' if fold.kind == 'add' else 'float_' + fold.kind}({total}, {value})"
+
+    def loops(self, axes: Sequence[int], steps: Sequence[Step], inside: Callable[[list[Step]], None]) -> None:
+        """Open a loop per axis. Each step is written as far out as it can be, and `inside` gets the rest."""
+        rest = list(steps)
+        with ExitStack() as stack:
+            for position, axis in enumerate(axes):
+                inner = self.innermost | set(axes[position:])
+                ready = [x for x in rest if self.axes[x].isdisjoint(inner) and not isinstance(x, Fold)]
+                self.write(ready)
+                rest = [step for step in rest if step not in ready]
+                stack.enter_context(self.block(f"for i{axis} in range({self.ranges[axis]})"))
+            inside(rest)
+
+    innermost: frozenset[int] = frozenset()
+    """The axes of the loops that `inside` opens."""
+
+    def on_stack(self, step: Step, count: int) -> str:
+        name = f"{self.names[step]}s"
+        self.lines.insert(0, f"    {name} = on_stack({working_type(step.dtype)}, {count})")
+        return name
+
+
+class _Rows(_Loops):
+    """The kept axes outside, and then one loop over the folded axes for each pass."""
+
+    def write_kernel(self) -> None:
+        first, *later = self.passes()
+        self.saved: dict[Step, str] = {}
+        """The arrays in which a pass leaves values for later ones."""
+        self.computed: set[Step] = set()
+        if len(self.folded) == 1 and self.nest.folded[0] <= LONGEST_KEPT_ROW and not self.is_window:
+            self.choose_saved([first, *later])
+
+        def job(before: list[Step]) -> None:
+            for each in (Pass(before, first.inside), *later):
+                self.write_pass(each)
+
+        self.loops(self.kept, first.before, job)
+
+    def choose_saved(self, passes: list[Pass]) -> None:
+        """A pass computes again what an earlier one had, unless reading it back is cheaper."""
+        seen: set[Step] = set()
+        for each in passes:
+            goals = [step for step in each.inside if isinstance(step, Fold | Store | Require)]
+            costly = {step for step in seen if sum(map(cost, self.needed([step]))) > 5}
+            each.inside = self.needed(goals, known=costly)
+            for step in each.inside:
+                if step in costly and step not in self.saved:
+                    self.saved[step] = f"{self.on_stack(step, LONGEST_KEPT_ROW)}[i{self.folded[0]}]"
+            seen.update(step for step in each.inside if isinstance(step, Compute) and step.dtype != bool)
+
+    def write_pass(self, each: Pass) -> None:
+        self.write(each.before)
+        for fold in each.folds:
+            self.line(f"{self.names[fold]} = {self.start(fold)}")
+        if each.inside:
+            self.loops(self.folded, each.inside, self.write_saving)
+
+    def write_saving(self, steps: list[Step]) -> None:
+        for step in steps:
+            if step not in self.saved:
+                self.write([step])
+            elif step in self.computed:
+                self.line(f"{self.names[step]} = {self.saved[step]}")
+            else:
+                self.line(f"{self.saved[step]} = {self.statement(step)}")
+                self.computed.add(step)
+
+
+class _Columns(_Loops):
+    """The last kept axis innermost, a block at a time. What `_Rows` has once per job is here an array."""
+
+    def write_kernel(self) -> None:
+        *outer, self.column = self.kept
+        self.innermost = frozenset([self.column])
+        passes = self.passes()
+        for step in (step for each in passes for step in (*each.before, *each.folds)):
+            if not isinstance(step, Store | Require) and (
+                self.column in self.axes[step] or isinstance(step, Fold)
+            ):
+                self.names[step] = f"{self.on_stack(step, COLUMNS)}[j]"
+        first, last = ("0", self.ranges[self.column]) if outer else ("begin", "end")
+
+        def blocks(before: list[Step]) -> None:
+            with self.block(f"for block in range({first}, {last}, {COLUMNS})"):
+                self.line(f"width = min({COLUMNS}, {last} - block)")
+                for each in (Pass(before, passes[0].inside), *passes[1:]):
+                    self.across(each.before, [f"{self.names[x]} = {self.start(x)}" for x in each.folds])
+                    if each.inside:
+                        self.loops(self.folded, each.inside, self.across)
+
+        self.loops(outer, passes[0].before, blocks)
+
+    def across(self, steps: list[Step], more: Sequence[str] = ()) -> None:
+        same = [step for step in steps if self.column not in self.axes[step]]
+        self.write(same)
+        if len(same) < len(steps) or more:
+            with self.block("for j in range(width)"):
+                self.line(f"i{self.column} = block + j")
+                self.write(step for step in steps if step not in same)
+                for text in more:
+                    self.line(text)

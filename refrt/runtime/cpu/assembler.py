@@ -1,0 +1,95 @@
+"""Flattening a plan into a table of kernel pointers, with jumps for its branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refrt.runtime.capture.plan import ARENA, Branch, Command, Launch, Plan
+from refrt.runtime.progress import CompileProgress
+from refrt_kernels.cpu import layout as at
+from refrt_kernels.cpu.loops import nest_kernel, routine_kernel
+from refrt_kernels.cpu.source import CpuKernel, useful_threads
+from refrt_kernels.cpu.threads import POOL
+from refrt_kernels.cpu.tiles import product_kernel
+from refrt_kernels.description import Kernel, Nest, Product
+from refrt_kernels.views import View
+
+
+def cpu_kernel(kernel: Kernel) -> CpuKernel:
+    if isinstance(kernel, Product):
+        return product_kernel(kernel, POOL.threads)
+    return nest_kernel(kernel) if isinstance(kernel, Nest) else routine_kernel(kernel)
+
+
+class Assembly:
+    """The words of a program, in the format of `refrt_kernels.cpu.layout`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.tables: list[np.ndarray] = []
+        """The kernels' own constants. Their slots follow those of the plan."""
+        self.uses_threads = False
+        first_argument = ARENA + 1 + len(plan.constants)
+        self._first_table = first_argument + len(plan.arguments) + len(plan.outputs)
+        self._code = [0] * at.HEADER
+        for view in plan.arguments:
+            self._code += [id(np.dtype(view.dtype.name)), len(view.shape), *view.shape]
+        start = len(self._code)
+        self._arguments: list[int] = []
+        self._relocations: list[int] = []
+        with CompileProgress(len(plan.launches)) as self._progress:
+            self.emit(plan.commands)
+        self.instruction(at.STOP)
+
+        self.status_start = plan.arena_bytes
+        """The status word and then the address table lie behind the temporaries."""
+        slots = self._first_table + len(self.tables)
+        self.workspace_bytes = self.status_start + 8 * (1 + slots)
+        header = (
+            POOL.address,
+            id(np.ndarray),
+            self.status_start + 8,
+            slots,
+            first_argument,
+            len(plan.arguments),
+        )
+        self._code[: at.HEADER] = *header, start
+        self.words = np.array(self._code + self._arguments, np.int64)
+        self.words[self._relocations] += self.words.ctypes.data + 8 * len(self._code)
+
+    def instruction(self, *words: int) -> int:
+        """Append one, and return where its second word is: a jump's target can be filled in later."""
+        self._code += [*words, *[0] * (at.INSTRUCTION - len(words))]
+        return len(self._code) - at.INSTRUCTION + 1
+
+    def emit(self, commands: Sequence[Command]) -> None:
+        for command in commands:
+            if isinstance(command, Launch):
+                self.launch(cpu_kernel(command.kernel))
+                continue
+            test, condition = len(self._code), command.condition
+            skip = self.instruction(at.JUMP_UNLESS, 0, condition.memory.slot, condition.start)
+            self.emit(command[1])
+            jump = self.instruction(at.JUMP, test)
+            self._code[skip] = len(self._code)
+            if isinstance(command, Branch):
+                self.emit(command.otherwise)
+                self._code[jump] = len(self._code)
+
+    def launch(self, kernel: CpuKernel) -> None:
+        for view, array in kernel.tables.items():
+            view.memory.slot = self._first_table + len(self.tables)
+            self.tables.append(array)
+        threads = min(useful_threads(kernel.cycles, POOL.threads), -(-kernel.jobs // kernel.grain))
+        self.uses_threads |= threads > 1
+        function, arguments = kernel.address(self._progress.compiling), 8 * len(self._arguments)
+        self._progress.advance()
+        second = self.instruction(
+            at.RUN, function, arguments, kernel.jobs, kernel.grain, threads, int(kernel.cycles)
+        )
+        self._relocations.append(second + 1)
+        for argument in kernel.source.arguments.values():
+            self._arguments += (
+                [argument.memory.slot, argument.start] if isinstance(argument, View) else [argument]
+            )

@@ -1,0 +1,74 @@
+"""Running a plan on the CPU: one call into compiled code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refrt.runtime.backend import Replay
+from refrt.runtime.capture.plan import Plan
+from refrt.runtime.compiled import CompiledBackend, explain
+from refrt.runtime.cpu.assembler import Assembly, cpu_kernel
+from refrt.runtime.cpu.outputs import allocator
+from refrt_kernels.cpu.layout import FAILED, UNSUITABLE
+from refrt_kernels.cpu.threads import POOL, aligned_bytes, machine_function
+from refrt_kernels.description import Kernel
+
+_workspaces: list[np.ndarray] = []
+"""Arenas that no call is using. All plans share them, so there is one for each thread that calls at once."""
+
+
+class CpuBackend(CompiledBackend):
+    def load(self, plan: Plan) -> Replay:
+        return CpuReplay(plan).run
+
+    def kernel_text(self, kernel: Kernel) -> str:
+        return cpu_kernel(kernel).text
+
+
+class CpuReplay:
+    def __init__(self, plan: Plan) -> None:
+        self.assembly = assembly = Assembly(plan)
+        self.arguments, self.results, self.faults = plan.arguments, plan.results, plan.faults
+        self.constants, self.tables = tuple(plan.constants.values()), tuple(assembly.tables)
+        self.allocators = [allocator(view) for view in plan.outputs]
+        self.program, self.workspace_bytes = assembly.words.ctypes.data, assembly.workspace_bytes
+        self.uses_threads, self.replay = assembly.uses_threads, machine_function("replay", 3)
+
+    def run(self, buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if len(buffers) != len(self.arguments):
+            raise ValueError(f"the program takes {len(self.arguments)} arguments, but got {len(buffers)}")
+        if self.uses_threads and POOL.unstarted:
+            POOL.start()
+        try:
+            workspace = _workspaces.pop()
+        except IndexError:
+            workspace = aligned_bytes(self.workspace_bytes)
+        if len(workspace) < self.workspace_bytes:
+            workspace = aligned_bytes(self.workspace_bytes)
+        arrays = (workspace, *self.constants, *buffers, *[new() for new in self.allocators], *self.tables)
+        outcome = self.replay(self.program, id(arrays), 0)
+        while outcome > 0:  # Python handles signals here.
+            outcome = self.replay(self.program, id(arrays), outcome)
+        if outcome == FAILED:
+            raise self.failure(arrays)
+        _workspaces.append(workspace)
+        if outcome == UNSUITABLE:
+            return self.run(self.suitable(buffers))
+        return [arrays[slot] for slot in self.results]
+
+    def suitable(self, buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Kernels take dense arrays. Any other is copied."""
+        arrays = []
+        for position, (array, view) in enumerate(zip(map(np.asarray, buffers), self.arguments)):
+            if (array.dtype, array.shape) != (view.dtype, view.shape):
+                expected, got = (f"{x.dtype}{list(x.shape)}" for x in (view, array))
+                raise ValueError(f"argument {position} of the program must be {expected}, but is {got}")
+            arrays.append(np.require(array, requirements="CA").view(view.dtype.name))
+        return arrays
+
+    def failure(self, arrays: tuple[np.ndarray, ...]) -> Exception:
+        fault = self.faults[arrays[0][self.assembly.status_start :][:8].view(np.int64)[0] - 1]
+        operands = [view.on(arrays[view.memory.slot], view.memory.start) for view in fault.operands]
+        return explain(fault, operands)
