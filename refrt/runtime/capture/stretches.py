@@ -36,6 +36,9 @@ class Stretch(Op):
     sizes_from: tuple[int, ...]
     """The operands that decide sizes. The host reads them, and each value has its own plan."""
 
+    # Each has its own plans. `Op` would compare them by its fields, of which it has none.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
 
 class _Excerpt(Region):
     """Its arguments have producers, which are outside it."""
