@@ -164,7 +164,7 @@ BINARY = {
 
 def layout_samples():
     yield sample(creation.Constant(normal(2, 3)))
-    yield sample(creation.Arange(5))
+    yield sample(creation.Arange(21))
     yield sample(creation.Arange(None), 4)
     yield sample(creation.Arange(None), 0)
     yield sample(creation.Uniform((2, 5), FLOAT32), 7)

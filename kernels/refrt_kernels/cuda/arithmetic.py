@@ -53,6 +53,10 @@ def sigmoid(a: Number) -> Number:
 
 
 FOR_FLOATS = {"floor_divide": "float_floor_divide", "remainder": "float_remainder", "power": "pow"}
-FOR_INTEGERS = {"floor_divide": "integer_floor_divide", "remainder": "integer_remainder", "invert": "bitwise_not"}
+FOR_INTEGERS = {
+    "floor_divide": "integer_floor_divide",
+    "remainder": "integer_remainder",
+    "invert": "bitwise_not",
+}
 VARIANTS = {"f": FOR_FLOATS, "i": FOR_INTEGERS, "u": FOR_INTEGERS, "b": {"invert": "logical_not"}}
 """By the kind of a dtype, what to call in place of a function that a formula names."""

@@ -72,10 +72,10 @@ class BlockWriter(Source):
     def holds(self, condition: View) -> str:
         """The barrier keeps the next stage from changing the condition before all have read it."""
         address = self.parameter("p", self.grid.argument(condition))
-        return f"cuda.syncthreads_or({self.grid.space(condition)}({address}, uint8)[0] != 0)"
+        return f"cuda.syncthreads_or(int32({self.grid.space(condition)}({address}, uint8)[0]))"
 
     def _stop_on_fault(self) -> None:
-        with self.block("if cuda.syncthreads_or(pointer(status, int64)[0] != 0)"):
+        with self.block("if cuda.syncthreads_or(int32(pointer(status, int64)[0]))"):
             self.line("return")
 
     def finish(self) -> CudaKernel:

@@ -13,10 +13,6 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
-
-if not hasattr(np, "row_stack"):  # numba-cuda 0.30 registers this name, which NumPy 2.5 removed.
-    vars(np)["row_stack"] = np.vstack
-
 from llvmlite import ir
 from numba import cuda, types
 from numba.cuda.cgutils import get_or_insert_function

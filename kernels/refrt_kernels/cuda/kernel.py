@@ -87,7 +87,7 @@ class CudaSource(Source):
             # After a fault nothing more is written, so the operands that caused it can still be read.
             # Threads that will wait for each other must agree on whether to go on.
             with self.block(
-                "if cuda.syncthreads_or(status[0] != 0)" if self.cooperates else "if status[0] != 0"
+                "if cuda.syncthreads_or(int32(status[0]))" if self.cooperates else "if status[0] != 0"
             ):
                 self.line("return")
         self.lines += body

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from numba import cuda
+from numba.cuda.simulator.kernel import FakeCUDAKernel
 from scipy.special import erf
 
 from refrt_kernels.cuda import names
@@ -106,7 +107,9 @@ class Machine:
             **{function.__name__: function for function in names.HELPERS},
             **{name: getattr(self, name) for name in twins},
         }  # fmt: skip
-        return cuda.jit(names.define(text, namespace)[-1])
+        # This is what `cuda.jit` gives under NUMBA_ENABLE_CUDASIM. Asking by name lets one process
+        # both simulate a kernel and compile it.
+        return FakeCUDAKernel(names.define(text, namespace)[-1], device=False)
 
     def pointer(self, address: int, kind: Cast) -> Pointer:
         np.seterr(all="ignore")  # Every thread starts here, and a card gives NaN and infinity in silence.

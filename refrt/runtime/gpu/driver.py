@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 from cuda.core import Device
+from numba import cuda
 
 from refrt.runtime.gpu.commands import Command, Fork, IfNode, WhileNode, kernels_of
 from refrt.runtime.gpu.device import Arguments, lock
-from refrt_kernels.cuda.intrinsics import compile_ptx, cuda
+from refrt_kernels.cuda.intrinsics import compile_ptx
 from refrt_kernels.cuda.kernel import CudaKernel, Hardware
 
 _SUCCESS, _OUT_OF_MEMORY = driver.CUresult.CUDA_SUCCESS, driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY

@@ -1,0 +1,86 @@
+"""The CUDA kernels against the reference: every primitive, and then every skeleton."""
+
+import numpy as np
+import pytest
+
+import gpu_cases
+from op_samples import FAULTS, LOCATION, MISFITS, SAMPLES, assert_close
+from refrt.ops import PRIMITIVES, reductions
+from refrt.runtime import Executable
+from refrt.runtime import gpu as eager
+from refrt.runtime.backend import each_array
+from refrt_kernels.cuda.kernel import Hardware
+
+pytestmark = pytest.mark.usefixtures("gpu")
+COMPUTING = [sample for sample in SAMPLES if sample.op.skeleton]
+SMALL, LARGE = gpu_cases.cases(8), gpu_cases.cases(384)
+
+
+def on_the_gpu(sample, unknown_sizes=False):
+    (result,) = Executable(sample.program(unknown_sizes), "numba", "gpu").run(sample.operands)
+    return each_array(eager.download, result)
+
+
+def test_every_primitive_that_computes_is_tested():
+    assert {sample.op.name for sample in COMPUTING} == {
+        name for name, op in PRIMITIVES.items() if op.skeleton
+    }
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=str)
+def test_float32(sample):
+    assert_close(on_the_gpu(sample.narrowed()), sample.narrowed().expected())
+
+
+@pytest.mark.parametrize("sample", COMPUTING, ids=str)
+def test_eager_float64(sample):
+    result = eager.run(sample.op, sample.operands)
+    assert isinstance(result, eager.GpuArray)
+    assert_close(eager.download(result), sample.expected())
+
+
+@pytest.mark.parametrize(
+    "sample", [s for s in COMPUTING if s.has_floats and s.op.skeleton != "factor"][::4], ids=str
+)
+def test_float16_with_unknown_sizes(sample):
+    sample = sample.narrowed(np.dtype("float16"))
+    assert_close(on_the_gpu(sample, unknown_sizes=True), sample.expected(), looseness=3)
+
+
+@pytest.mark.parametrize("sample", FAULTS, ids=str)
+def test_a_fault_gives_the_references_error(sample):
+    with pytest.raises(sample.error) as expected:
+        sample.expected()
+    with pytest.raises(sample.error) as caught:
+        on_the_gpu(sample)
+    assert str(caught.value) == str(expected.value)
+    assert str(LOCATION) in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("sample", MISFITS, ids=str)
+def test_unknown_sizes_that_do_not_fit(sample):
+    with pytest.raises(ValueError):
+        on_the_gpu(sample, unknown_sizes=True)
+
+
+@pytest.mark.parametrize("hardware", [Hardware(1, 2, 4, 4), Hardware(3, 4, 16, 32)], ids=["tiny", "small"])
+@pytest.mark.parametrize("name", SMALL)
+def test_skeletons_in_the_simulator(name, hardware, gpu, monkeypatch):
+    if gpu.hardware.warp == 32:
+        pytest.skip("a card's warps cannot be made smaller")
+    monkeypatch.setattr(gpu, "hardware", hardware)
+    gpu_cases.check(*SMALL[name])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", LARGE)
+def test_skeletons_on_a_card(name):
+    gpu_cases.check(*LARGE[name], looseness=10)
+
+
+def test_a_softmax_of_huge_products_is_finite():
+    program, arguments = gpu_cases.traced(
+        lambda x, y: reductions.Softmax(0)(x * y), np.float32([1.1e20, 3]), np.float32([1.3e10, 1])
+    )
+    (result,) = gpu_cases.run(Executable(program, "numba", "gpu"), arguments)
+    assert result.tolist() == [1, 0]

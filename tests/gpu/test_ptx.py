@@ -1,0 +1,99 @@
+"""Compiling for an H100, which needs no card. The simulator cannot see types or registers; PTX shows both."""
+
+import functools
+import os
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import gpu_cases
+from op_samples import SAMPLES
+from refrt.ops import PRIMITIVES
+from refrt.runtime import Interpreter
+from refrt.runtime.gpu.backend import GpuBackend
+from refrt.runtime.gpu.commands import kernels_of
+from refrt.runtime.gpu.lowering import Lowering
+from refrt_kernels.cuda.control import NOTHING, write_test
+from refrt_kernels.cuda.kernel import Hardware
+from refrt_kernels.views import View
+
+pytestmark = pytest.mark.skipif(os.environ.get("NUMBA_ENABLE_CUDASIM") == "1", reason="has no compiler")
+CASES = gpu_cases.cases(384)
+
+# libdevice reduces a huge angle exactly, in a rarely taken branch that uses both.
+MAY_USE_FLOAT64_AND_LOCAL_MEMORY = {"sin", "cos", "tan"}
+
+
+@pytest.fixture(autouse=True)
+def h100(gpu, monkeypatch):
+    """Numba asks the current card which target a device function is for."""
+    card = SimpleNamespace(compute_capability=(9, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)
+
+
+@functools.cache
+def compiled(text, threads):
+    from refrt_kernels.cuda.intrinsics import compile_ptx
+
+    ptx = compile_ptx(text, threads, (9, 0)).decode()
+    assert len(re.findall(r"\.entry \w+", ptx)) == 1
+    return ptx
+
+
+def ptx_of(kernels):
+    return "".join(compiled(kernel.text, kernel.threads) for kernel in kernels)
+
+
+def ptx_of_sample(sample):
+    """Some plans depend on what earlier ones computed, so they are collected from a run."""
+    kernels = []
+
+    class Collector(GpuBackend):
+        def load(self, plan):
+            kernels.extend(kernels_of(Lowering(plan, Hardware()).commands))
+            return super().load(plan)
+
+    backend = Collector()
+    Interpreter(backend)(backend.prepare(sample.program()).body, sample.operands)
+    return ptx_of(kernels)
+
+
+@pytest.mark.parametrize("name", [name for name, op in PRIMITIVES.items() if op.skeleton])
+def test_every_primitive_compiles_and_float32_stays_float32(name):
+    samples = [s.narrowed() for s in SAMPLES if s.op.name == name]
+    one_per_dtype = {tuple(x.dtype for x in sample.operands): sample for sample in samples[::-1]}
+    texts = [(sample, ptx_of_sample(sample)) for sample in one_per_dtype.values()]
+    assert any(ptx for _, ptx in texts)
+    for sample, ptx in texts:
+        if name not in MAY_USE_FLOAT64_AND_LOCAL_MEMORY and sample.expected().dtype != np.float64:
+            assert ".f64" not in ptx and ".local" not in ptx
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("name", ["floor_divide", "pow", "softmax", "matmul", "put", "argsort"])
+def test_other_precisions_compile(name, dtype):
+    sample = [s for s in SAMPLES if s.op.name == name and s.has_floats][0].narrowed(np.dtype(dtype))
+    assert f".f{dtype[-2:]}" in ptx_of_sample(sample)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_skeletons_keep_to_registers_and_use_wide_accesses(name):
+    ptx = ptx_of(gpu_cases.kernels(CASES[name][0], Hardware()))
+    assert ".f64" not in ptx and ".local" not in ptx and "call" not in ptx
+    wanted = {
+        "wide map": ["ld.global.v4", "st.global.v4"],
+        "wide rows": ["ld.global.v4", "st.global.v4", "shfl.sync.bfly"],
+        "large tiles": ["ld.shared.v4", "fma.rn.f32"],
+        "scatter": ["atom.global.add.f32"],
+        "small loop": ["ld.global.v4", "st.shared", "bar.red.or"],
+    }
+    assert [word for word in wanted.get(name, ()) if word not in ptx] == []
+    assert name != "misaligned map" or "ld.global.v4" not in ptx
+
+
+def test_the_kernels_of_conditional_nodes_compile():
+    test = write_test(View.new(np.dtype(bool), ()))
+    assert "cudaGraphSetConditional" in compiled(test.text, 1)
+    assert "ret;" in compiled(NOTHING.text, 1)
