@@ -1,0 +1,106 @@
+"""Time refrt beside Paddle, PyTorch and JAX, in alternating rounds, and check that they all agree.
+
+Each entrant has a process of its own. The figure is the best peer's time divided by refrt's.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import problems
+
+PEERS = {
+    "cpu": "paddle-eager,paddle-static,torch-eager,torch-compile,jax-jit",
+    "gpu": "torch-eager,torch-compile,torch-overhead,torch-graph,jax-jit",
+}
+# PyTorch cannot capture a loop on a tensor, and a bare replay takes no arguments, which is what `call` times.
+LOOPS = "lstm_loop", "cg_solve", "decode", "loop_train"
+CANNOT = dict.fromkeys(LOOPS, ("torch-overhead", "torch-graph")) | {"call": ("torch-graph",)}
+ROUNDS = 5
+
+
+def answer(process):
+    """The entrant's next report, or None if it has died. Frameworks print other things too."""
+    return next((json.loads(line[2:]) for line in process.stdout if line.startswith("@ ")), None)
+
+
+def start(entrant, name, options, environment):
+    script = Path(__file__).with_name("entrant.py")
+    return subprocess.Popen(
+        [sys.executable, "-B", script, entrant, name, options.device, options.sizes],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=None if options.verbose else subprocess.DEVNULL,
+        text=True,
+        env=environment,
+    )
+
+
+def race(name, options, environment):
+    """Print a line per entrant, and return the times of those that finished and agreed."""
+    processes, ready = {}, {}
+    for entrant in options.entrants.split(","):
+        if entrant not in CANNOT.get(name, ()):  # One at a time, so that first calls are timed alone.
+            processes[entrant] = start(entrant, name, options, environment)
+            ready[entrant] = answer(processes[entrant])
+    rounds = {entrant: [] for entrant in processes if ready[entrant]}
+    for _ in range(ROUNDS):
+        for entrant, seconds in rounds.items():
+            if None not in seconds:
+                print(file=processes[entrant].stdin, flush=True)
+                seconds.append(answer(processes[entrant]))
+                time.sleep(0.05)  # Its spinning threads go to sleep.
+    truth = statistics.median(ready[entrant]["check"] for entrant in rounds)
+    times = {}
+    for entrant, process in processes.items():
+        process.communicate()
+        if None in rounds.get(entrant, [None]):
+            print(f"{name:13} {entrant:15} failed")
+            continue
+        report, seconds = ready[entrant], statistics.median(rounds[entrant])
+        agrees = abs(report["check"] - truth) <= 1e-3 * truth
+        print(
+            f"{name:13} {entrant:15} {seconds * 1e6:11.1f} us   first call {report['first']:6.2f} s"
+            f"   memory {report['memory'] / 2**20:6.0f} MiB{'' if agrees else '   DISAGREES'}",
+            flush=True,
+        )
+        if agrees:
+            times[entrant] = seconds
+    return times
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(problems.RACE | problems.MODELS)}")
+    parser.add_argument("--models", action="store_true", help="the larger models, in place of the race")
+    parser.add_argument("--device", default="cpu", choices=list(PEERS))
+    parser.add_argument("--sizes", default="", help="a JSON file: {device: {problem: sizes}}")
+    parser.add_argument("--entrants", help="such as jax-jit,refrt-static")
+    parser.add_argument("--cold", action="store_true", help="start with empty compiler caches")
+    parser.add_argument("--verbose", action="store_true", help="show the entrants' errors")
+    options = parser.parse_args()
+    options.entrants = options.entrants or PEERS[options.device] + ",refrt-eager,refrt-static"
+    # These two make OpenBLAS slower than it need be, which would flatter refrt.
+    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    ratios = {}
+    for name in options.names or (problems.MODELS if options.models else problems.RACE):
+        with tempfile.TemporaryDirectory() as folder:
+            caches = dict.fromkeys(["REFRT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"] * options.cold, folder)
+            times = race(name, options, environment | caches)
+        if peers := [seconds for entrant, seconds in times.items() if not entrant.startswith("refrt")]:
+            ratios[name] = min(peers) / times.get("refrt-static", 1e9)  # A failure scores about zero.
+    if ratios:
+        each = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
+        print(f"best peer / refrt: {statistics.geometric_mean(ratios.values()):.2f} ({each})")
+
+
+if __name__ == "__main__":
+    main()
