@@ -92,6 +92,10 @@ def scatter(x, index, updates):
     return [indexing.Put(0, accumulate)(x, index, updates) for accumulate in (True, False)]
 
 
+def scans(x):
+    return [reductions.CumSum(1)(x * 0.1), indexing.ArgSort(1)(x), indexing.ArgSort(1, True)(x > 0)]
+
+
 def power_iteration(a, v, count):
     def step(i, v):
         w = MATMUL(a, v)
@@ -115,5 +119,6 @@ def cases(n):
         "transposed": traced(transposed_products, (2, n + 2, n // 2), (n - 1, n + 2)),
         "convolutions": traced(convolutions, (2, n // 8 + 2, 7, 6), (n // 4 + 1, n // 8 + 2, 3, 2)),
         "scatter": traced(scatter, (5, n), np.arange(4 * n) ** 2 % 5, (4 * n, n)),
+        "scans and sorts": traced(scans, (2, 4 * n + 3)),
         "small loop": traced(power_iteration, (n, n), (n, 1), 3),
     }

@@ -7,12 +7,11 @@ barrier between stages and their temporaries in shared memory.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
 
-from refrt_kernels.cuda.kernel import CudaKernel, CudaSource, Grid, Hardware, ceil_divide
+from refrt_kernels.cuda.kernel import CudaKernel, Grid, Hardware, ceil_divide
 from refrt_kernels.cuda.nests import write_nest
-from refrt_kernels.description import Nest, Routine, fault_codes
+from refrt_kernels.description import Nest, fault_codes
 from refrt_kernels.source import Source
 from refrt_kernels.views import Memory, View
 
@@ -31,15 +30,6 @@ NOTHING = CudaKernel("def nothing(status):\n    pass\n", [])
 def write_test(condition: View) -> CudaKernel:
     """Whoever records it adds the last argument, the node's handle. A fault ends every loop."""
     return CudaKernel(_TEST, [condition])
-
-
-def write_routine(routine: Routine, grid: Grid) -> CudaKernel:
-    source = CudaSource()
-    source.grid = grid = dataclasses.replace(grid, threads=grid.warp)  # Long serial jobs: spread them out.
-    source.line(f"item = cuda.blockIdx.x * {grid.threads} + cuda.threadIdx.x")
-    with source.block(f"if item < {source.parameter('n', routine.count)}"):
-        source.call(routine, "item")
-    return source.finish(f"each_{routine.name}", ceil_divide(routine.count, grid.threads))
 
 
 class BlockWriter(Source):

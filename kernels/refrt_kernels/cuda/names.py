@@ -37,7 +37,21 @@ def set_lane(lanes: tuple[Any, ...], lane: int, value: Any) -> tuple[Any, ...]:
     return new if lane == 0 else a, new if lane == 1 else b, new if lane == 2 else c, new if lane == 3 else d
 
 
-HELPERS = [four, get_lane, set_lane] + [
+def merged_place(x: Any, order: Any, base: int, n: int, width: int, place: int, descending: int) -> int:
+    """Where `place` goes when its sorted run of `width` is merged with the run beside it. NaN is largest."""
+    own = place & -width
+    other, is_right = own ^ width, place & width != 0
+    value, low, high = x[base + order[base + place]], other, min(other + width, n)
+    while low < high:  # Count the other run's elements that go first. Of two equals, the left one does.
+        middle = (low + high) >> 1
+        theirs = x[base + order[base + middle]]
+        p, q = (value, theirs) if is_right != (descending != 0) else (theirs, value)
+        goes_first = (p < q or (p == p and q != q)) != is_right
+        low, high = (middle + 1, high) if goes_first else (low, middle)
+    return min(own, other) + place - own + low - other
+
+
+HELPERS = [four, get_lane, set_lane, merged_place] + [
     function
     for module in (scalars, routines, arithmetic)
     for _, function in inspect.getmembers(module, inspect.isfunction)

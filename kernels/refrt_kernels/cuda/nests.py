@@ -12,8 +12,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from refrt_kernels.cuda.arithmetic import VARIANTS
-from refrt_kernels.cuda.kernel import CudaKernel, CudaSource, Grid, power_of_two, stored_type
-from refrt_kernels.description import Access, Accumulate, Compute, Fold, Load, Nest, Require, Step, Store
+from refrt_kernels.cuda.kernel import CudaKernel, CudaSource, Grid, ceil_divide, power_of_two, stored_type
+from refrt_kernels.description import (
+    Access,
+    Accumulate,
+    Compute,
+    Fold,
+    Load,
+    Nest,
+    Require,
+    Scan,
+    Step,
+    Store,
+)
 from refrt_kernels.source import NestSource, working_type
 
 LANES = 4
@@ -26,6 +37,8 @@ def write_nest(nest: Nest, grid: Grid) -> CudaKernel:
     writer = NestWriter(nest, grid)
     if not nest.folded or writer.is_atomic:
         return writer.write_map()
+    if writer.is_long_scan:
+        return writer.write_scan()
     team = writer.team_size()
     return writer.write_teams(team) if team > 1 else writer.write_jobs()
 
@@ -43,6 +56,16 @@ class NestWriter(NestSource, CudaSource):
         """A scatter that only adds can have a thread for every update."""
         last = [step for step in self.nest.steps if isinstance(step, Store | Fold)]
         return self.nest.is_ordered and all(isinstance(s, Accumulate) and s.dtype.itemsize >= 4 for s in last)
+
+    @property
+    def is_long_scan(self) -> bool:
+        """A lone scan, with too few jobs to fill the card, and long enough to give each job a block."""
+        kinds = [
+            type(s)
+            for s in self.nest.steps
+            if isinstance(s, Fold) or len(s.inputs) > 1 and isinstance(s, Store)
+        ]
+        return kinds == [Scan] and self.jobs <= self.grid.most_blocks and self.length >= 2 * self.grid.threads
 
     @property
     def runs_along_rows(self) -> bool:
@@ -90,6 +113,31 @@ class NestWriter(NestSource, CudaSource):
             return self.write(steps)
         with self.block(f"for i{axes[0]} in range({self.parameter('n', self.sizes[axes[0]])})"):
             self.write_nested_loops(axes[1:], steps)
+
+    def write_scan(self) -> CudaKernel:
+        """Each thread folds a piece of the row, starts afresh from the pieces before it, and scans its own."""
+        self.cooperates = True
+        (only,) = self.passes()
+        (scan,), name = only.folds, self.names[only.folds[0]]
+        piece = self.parameter("n", ceil_divide(self.length, self.grid.threads))
+        self.line(f"begin = cuda.threadIdx.x * {piece}")
+        self.line(f"end = min(begin + {piece}, {self.parameter('n', self.length)})")
+        self.locate("cuda.blockIdx.x", self.kept)
+        self.write(only.before)
+
+        def walk_piece(steps: Sequence[Step]) -> None:
+            with self.block("for point in range(begin, end)"):
+                self.locate("point", self.folded)
+                self.write(steps)
+
+        self.start_folds([scan])
+        walk_piece(self.needed([scan]))
+        partial = self.publish(scan)
+        self.start_folds([scan])
+        with self.block("for other in range(cuda.threadIdx.x)"):
+            self.line(f"{name} = {self.combine(scan, name, partial.format('other'))}")
+        walk_piece(only.inside)
+        return self.finish("scan", self.jobs)
 
     def write_teams(self, team: int) -> CudaKernel:
         """Adjacent threads read adjacent memory, so a team's members are adjacent only along rows."""
@@ -146,17 +194,21 @@ class NestWriter(NestSource, CudaSource):
             distance *= 2
         if distance == span:
             return
-        self.shared_bytes = 8 * self.grid.threads
-        kind = "float32" if fold.dtype == "float16" else stored_type(fold.dtype)
-        partial = f"{working_type(fold.dtype)}({name}_parts[{{}}])"
-        self.line(f"{name}_parts = shared(0, {kind})")
-        self.line(f"{name}_parts[cuda.threadIdx.x] = {name}")
-        self.line("cuda.syncthreads()")
+        partial = self.publish(fold)
         self.line(f"leader = cuda.threadIdx.x & {~(span - distance)}")
         self.line(f"{name} = {partial.format('leader')}")
         with self.block(f"for other in range({distance}, {span}, {distance})"):
             self.line(f"{name} = {self.combine(fold, name, partial.format('leader + other'))}")
         self.line("cuda.syncthreads()")
+
+    def publish(self, fold: Fold) -> str:
+        """Show this thread's value to the block. Returns a template for reading any thread's."""
+        name, kind = self.names[fold], "float32" if fold.dtype == "float16" else stored_type(fold.dtype)
+        self.shared_bytes = 8 * self.grid.threads
+        self.line(f"{name}_parts = shared(0, {kind})")
+        self.line(f"{name}_parts[cuda.threadIdx.x] = {name}")
+        self.line("cuda.syncthreads()")
+        return f"{working_type(fold.dtype)}({name}_parts[{{}}])"
 
     @contextmanager
     def grid_loop(self, axes: Sequence[int], width: int = 1) -> Iterator[None]:

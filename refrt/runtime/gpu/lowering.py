@@ -12,10 +12,11 @@ from refrt.runtime.capture import plan as planned
 from refrt.runtime.capture.plan import ARENA, Branch, Launch, Plan, Repeat, launches
 from refrt.runtime.gpu.branches import Job, fork
 from refrt.runtime.gpu.commands import Command, IfNode, WhileNode
-from refrt_kernels.cuda.control import NOTHING, BlockWriter, write_routine, write_test
+from refrt_kernels.cuda.control import NOTHING, BlockWriter, write_test
 from refrt_kernels.cuda.kernel import MAX_ARGUMENTS, CudaKernel, Grid, Hardware, ceil_divide
 from refrt_kernels.cuda.nests import write_nest
 from refrt_kernels.cuda.products import ProductWriter, as_nest, choose_tiling, is_epilogue, sum_of_parts
+from refrt_kernels.cuda.serial import write_routine
 from refrt_kernels.description import Kernel, Nest, Product, Routine, fault_codes
 from refrt_kernels.views import Memory, View
 
