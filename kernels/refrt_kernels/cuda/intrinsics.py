@@ -6,6 +6,7 @@ Each intrinsic writes a few LLVM instructions. `twins` has each of them again, i
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable
 from importlib.metadata import version
@@ -14,13 +15,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import cuda, types
+from numba import types
 from numba.cuda.cgutils import get_or_insert_function
 from numba.cuda.cudadrv.libs import get_libdevice
 from numba.cuda.extending import intrinsic
 
 from refrt_kernels.cache import cached
 from refrt_kernels.cuda import names
+
+cuda: Any = importlib.import_module("numba.cuda")  # A type checker would find the simulator's version.
 
 _GLOBAL, _SHARED = 1, 3  # NVVM's numbers for two address spaces.
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
@@ -190,7 +193,7 @@ def _device_function(function: Callable[..., Any]) -> Any:
 @functools.cache
 def _namespace() -> dict[str, Any]:
     math = {name: _libdevice(f"{name}f", name, arity) for name, arity in names.MATH.items()}
-    own = pointer, shared, split, load4, store4, shuffle, atomic_add, set_condition, from_half, to_half
+    own: Any = pointer, shared, split, load4, store4, shuffle, atomic_add, set_condition, from_half, to_half
     namespace = {"cuda": cuda, "inf": np.inf, **names.TYPES, **math}
     namespace |= {function.__name__: function for function in own}
     namespace["rounded_product"] = _libdevice("fmul_rn", "dmul_rn", 2)

@@ -43,6 +43,10 @@ def write_nest(nest: Nest, grid: Grid) -> CudaKernel:
     return writer.write_teams(team) if team > 1 else writer.write_jobs()
 
 
+def _scatters(step: Step) -> bool:
+    return isinstance(step, Store) and len(step.inputs) > 1
+
+
 class NestWriter(NestSource, CudaSource):
     def __init__(self, nest: Nest, grid: Grid) -> None:
         super().__init__(nest)
@@ -60,11 +64,7 @@ class NestWriter(NestSource, CudaSource):
     @property
     def is_long_scan(self) -> bool:
         """A lone scan, with too few jobs to fill the card, and long enough to give each job a block."""
-        kinds = [
-            type(s)
-            for s in self.nest.steps
-            if isinstance(s, Fold) or len(s.inputs) > 1 and isinstance(s, Store)
-        ]
+        kinds = [type(step) for step in self.nest.steps if isinstance(step, Fold) or _scatters(step)]
         return kinds == [Scan] and self.jobs <= self.grid.most_blocks and self.length >= 2 * self.grid.threads
 
     @property
@@ -115,7 +115,7 @@ class NestWriter(NestSource, CudaSource):
             self.write_nested_loops(axes[1:], steps)
 
     def write_scan(self) -> CudaKernel:
-        """Each thread folds a piece of the row, starts afresh from the pieces before it, and scans its own."""
+        """Each thread totals a piece of the row, and then scans it on from the pieces before it."""
         self.cooperates = True
         (only,) = self.passes()
         (scan,), name = only.folds, self.names[only.folds[0]]
@@ -242,21 +242,21 @@ class NestWriter(NestSource, CudaSource):
         """The steps for one element, or for four between wide loads and wide stores."""
         if not wide:
             return self.write(steps)
-        loads = [step for step in wide if isinstance(step, Load)]
-        stores = [step for step in wide if isinstance(step, Store)]
+        loads: list[Access] = [step for step in wide if isinstance(step, Load)]
+        stores: list[Access] = [step for step in wide if isinstance(step, Store)]
         for step in loads:
             self.line(f"{self.names[step]}_4 = load4({self.pointer(step.view, 'x')}, {self.index(step)})")
         for step in stores:
             self.line(f"{self.names[step]}_4 = four({step.dtype.name}(0))")
         with self.block(f"for lane in range({LANES})"):
-            for step in steps:
-                name = self.names[step]
-                if step in loads:
+            for each in steps:
+                name = self.names[each]
+                if each in loads:
                     self.line(f"{name} = get_lane({name}_4, lane)")
-                elif step in stores:
-                    self.line(f"{name}_4 = set_lane({name}_4, lane, {self.names[step.inputs[0]]})")
+                elif each in stores:
+                    self.line(f"{name}_4 = set_lane({name}_4, lane, {self.names[each.inputs[0]]})")
                 else:
-                    self.write([step])
+                    self.write([each])
             self.line(f"i{axes[-1]} += 1")
         for step in stores:
             place = f"{self.pointer(step.view, 'y')}, {self.index(step)} - {LANES}"
@@ -266,8 +266,6 @@ class NestWriter(NestSource, CudaSource):
         name, inputs = self.names[step], [self.names[source] for source in step.inputs]
         if isinstance(step, Accumulate) and self.is_atomic:
             return f"atomic_add({self.pointer(step.view, 'y')}, {self.index(step)}, {inputs[0]})"
-        if isinstance(step, Load) and step.dtype == bool:
-            return f"{name} = {self.element(step)} != 0"
         if isinstance(step, Compute) and step.formula == "a * b" and step.dtype in ("float32", "float64"):
             # NVVM would merge a plain product into a later sum. Then `x * y - max(x * y)` is not zero
             # at the maximum, and a softmax of large numbers overflows.

@@ -38,7 +38,8 @@ def _write_block_sort(routine: Routine, grid: Grid) -> CudaKernel:
     """Bottom-up merging, in which every element finds its own next place."""
     source = CudaSource()
     source.grid, source.cooperates = grid, True
-    arguments = [source.parameter("p", x) for x in (*routine.reads, *routine.writes, *routine.numbers)]
+    arguments = [source.parameter("x", view) for view in routine.reads + routine.writes]
+    arguments += [source.parameter("n", number) for number in routine.numbers]
     for line in _MERGE_SORT.format(", ".join(arguments)).splitlines():
         source.line(line)
     return source.finish("block_sort", routine.count)

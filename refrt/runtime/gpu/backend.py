@@ -10,7 +10,6 @@ from refrt.ir import INT64, Program
 from refrt.runtime.backend import Buffer, Replay, each_array
 from refrt.runtime.capture.plan import Plan
 from refrt.runtime.compiled import CompiledBackend, explain
-from refrt.runtime.gpu import memory
 from refrt.runtime.gpu.commands import IfNode, WhileNode, kernels_of
 from refrt.runtime.gpu.device import current_device, lock
 from refrt.runtime.gpu.lowering import Lowering
@@ -24,7 +23,11 @@ MOST_DIRECT_LAUNCHES = 2
 
 
 class GpuBackend(CompiledBackend):
-    upload, download = staticmethod(memory.upload), staticmethod(memory.download)
+    def upload(self, array: np.ndarray) -> Buffer:
+        return upload(array)
+
+    def download(self, buffer: Buffer) -> np.ndarray:
+        return download(buffer)
 
     def synchronize(self) -> None:
         current_device().synchronize()

@@ -80,7 +80,7 @@ class Card:
     def prepare(self, kernel: CudaKernel, on: Any = None) -> Callable[[Sequence[int]], None]:
         """Numba's own launch takes 23 us. With the argument block laid out in advance it takes 4."""
         count = len(kernel.arguments) + 2  # With the status word's address, and room for a test's handle.
-        values = (ctypes.c_int64 * count)()
+        values: Any = (ctypes.c_int64 * count)()
         slots = (ctypes.c_void_p * count)(*(ctypes.addressof(values) + 8 * k for k in range(count)))
         shape = kernel.blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
         function, stream = self.load(kernel), self.handle if on is None else _handle(on)
@@ -156,7 +156,7 @@ class Graph:
         branches = builder.split(fork.branches)
         self.builders += branches[1:]
         awaited = {kernel for placed in fork.kernels for kernel in placed.after}
-        events = {}
+        events: dict[CudaKernel, Any] = {}
         for kernel, branch, after in fork.kernels:
             for earlier in after:
                 branches[branch].stream.wait(events[earlier])
