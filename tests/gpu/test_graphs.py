@@ -114,6 +114,14 @@ def test_a_writer_waits_for_readers_on_other_branches():
     assert fork(jobs) == [Fork(2, [("a", 0, []), ("b", 1, []), ("c", 0, ["b"])])]
 
 
+def test_arguments_of_another_shape_are_refused(gpu):
+    program, (x,) = traced(lambda x: TANH(x), (2, 2))
+    executable = Executable(program, "numba", "gpu")
+    executable.run([x])
+    with pytest.raises(ValueError, match=r"takes \(f32\[2,2\]\), but was given \(f32\[2\]\)"):
+        executable.run([x[0]])
+
+
 def test_threads_share_one_graph(gpu):
     program, (x,) = traced(lambda x: TANH(MATMUL(MATMUL(MATMUL(x, x), x), x)), (2, 2))
     executable = Executable(program, "numba", "gpu")

@@ -6,15 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refrt.ir import INT64, Program
+from refrt.ir import INT64, Program, TensorType
 from refrt.runtime.backend import Buffer, Replay, each_array
 from refrt.runtime.capture.plan import Plan
 from refrt.runtime.compiled import CompiledBackend, explain
 from refrt.runtime.gpu.commands import IfNode, WhileNode, kernels_of
 from refrt.runtime.gpu.device import current_device, lock
-from refrt.runtime.gpu.lowering import Lowering
+from refrt.runtime.gpu.lowering import Lowering, write_alone
 from refrt.runtime.gpu.memory import GpuArray, download, upload
-from refrt_kernels.cuda.kernel import CudaKernel
+from refrt.runtime.progress import CompileProgress
+from refrt_kernels.cuda.kernel import CudaKernel, Hardware
+from refrt_kernels.description import Kernel
 from refrt_kernels.views import View
 
 BYTE = np.dtype("uint8")
@@ -44,14 +46,26 @@ class GpuBackend(CompiledBackend):
         is_short = len(list(kernels_of(lowering.commands))) <= MOST_DIRECT_LAUNCHES
         return (DirectReplay if is_short and not has_tests else GraphReplay)(lowering)
 
+    def kernel_text(self, kernel: Kernel) -> str:
+        """The source of one launch by itself, for an H100. It needs no GPU."""
+        return write_alone(kernel, Hardware()).text
+
 
 class GpuReplay:
     """Each call has a table of its own: a pooled arena, the constants, its arguments and fresh outputs."""
 
     def __init__(self, lowering: Lowering) -> None:
         self.plan, self.lowering = lowering.plan, lowering
+        self.types = [(view.dtype, view.shape) for view in self.plan.arguments]
         self.constants = [upload(value) for value in self.plan.constants.values()]
         self.status = upload(np.zeros(1, INT64))
+        kernels = list(kernels_of(lowering.commands))
+        self.launchers = {}
+        with CompileProgress(len(kernels)) as progress:
+            for kernel in kernels:
+                progress.compiling()
+                self.launchers[kernel] = current_device().prepare(kernel)
+                progress.advance()
 
     def launch(self, addresses: list[int]) -> None:
         raise NotImplementedError
@@ -59,6 +73,11 @@ class GpuReplay:
     def __call__(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         current_device()
         plan, arena_bytes = self.plan, self.lowering.arena_bytes
+        if (types := [(buffer.dtype, buffer.shape) for buffer in buffers]) != self.types:
+            expected, got = (
+                ", ".join(str(TensorType(*type)) for type in side) for side in (self.types, types)
+            )
+            raise ValueError(f"the program takes ({expected}), but was given ({got})")
         table = [GpuArray(BYTE, (arena_bytes,)) if arena_bytes else self.status, *self.constants]
         table += map(upload, buffers)
         table += [GpuArray(view.dtype, view.shape) for view in plan.outputs]
@@ -92,11 +111,8 @@ class DirectReplay(GpuReplay):
     def __init__(self, lowering: Lowering) -> None:
         super().__init__(lowering)
         self.launches = [
-            (
-                current_device().prepare(kernel),
-                [(-1, self.status.address), *map(self.place, kernel.arguments)],
-            )
-            for kernel in kernels_of(lowering.commands)
+            (launch, [(-1, self.status.address), *map(self.place, kernel.arguments)])
+            for kernel, launch in self.launchers.items()
         ]
 
     def place(self, argument: View | int) -> tuple[int, int]:
@@ -116,7 +132,7 @@ class GraphReplay(GpuReplay):
 
     def __init__(self, lowering: Lowering) -> None:
         super().__init__(lowering)
-        kernels = list(kernels_of(lowering.commands))
+        kernels = list(self.launchers)
         views = [view for kernel in kernels for view in kernel.arguments if isinstance(view, View)]
         places = dict.fromkeys((view.memory.slot, lowering.start(view)) for view in views)
         self.slots, self.starts = np.array(list(places), INT64).T.copy()

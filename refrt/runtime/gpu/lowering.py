@@ -134,12 +134,10 @@ class Lowering:
         waiting = kernels[::-1]
         while waiting:
             kernel = waiting.pop()
-            if isinstance(kernel, Routine):
-                yield self.job(write_routine(kernel, self.grid), kernel)
-            elif isinstance(kernel, Nest) or min(kernel.counts[1:]) == 1:
-                yield self.job(write_nest(_nest(kernel), self.grid), kernel)
-            else:
+            if isinstance(kernel, Product) and _needs_tiles(kernel):
                 yield from self.lower_product(kernel, waiting)
+            else:
+                yield self.job(write_alone(kernel, self.hardware), kernel)
 
     def lower_product(self, product: Product, waiting: list[Kernel]) -> Iterator[Job]:
         """The next kernel joins in if it only finishes the product off, as a bias and an activation do."""
@@ -159,6 +157,20 @@ class Lowering:
         yield self.job(ProductWriter(parts, tiling, self.grid).write_product(), parts)
         total = sum_of_parts(product, partial, epilogue)
         yield self.job(write_nest(total, self.grid), total)
+
+
+def write_alone(kernel: Kernel, hardware: Hardware) -> CudaKernel:
+    """One kernel for one description, with no epilogue joined to it and no split of its depth."""
+    grid = Grid.filling(hardware)
+    if isinstance(kernel, Routine):
+        return write_routine(kernel, grid)
+    if isinstance(kernel, Product) and _needs_tiles(kernel):
+        return ProductWriter(kernel, choose_tiling(kernel, hardware)._replace(parts=1), grid).write_product()
+    return write_nest(_nest(kernel), grid)
+
+
+def _needs_tiles(product: Product) -> bool:
+    return min(product.counts[1:]) > 1
 
 
 def _write_stages(writer: BlockWriter, commands: Sequence[planned.Command]) -> None:
