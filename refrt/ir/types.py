@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -63,14 +63,23 @@ class TensorType(Type):
     __slots__ = ()
 
 
+@dataclass(frozen=True)
 class ListType(Type):
     """A list, of any length, of tensors with this dtype and shape."""
 
-    __slots__ = ()
+    depth: int = 1
+    """2 for a list of lists, and so on: a loop's gradient saves the lists of the loops inside it."""
+
+    @classmethod
+    def of(cls, item: Type) -> ListType:
+        return cls(item.dtype, item.shape, item.depth + 1 if isinstance(item, ListType) else 1)
 
     @property
-    def item(self) -> TensorType:
-        return TensorType(self.dtype, self.shape)
+    def item(self) -> Type:
+        return TensorType(self.dtype, self.shape) if self.depth == 1 else replace(self, depth=self.depth - 1)
+
+    def with_shape(self, shape: Shape | list[int | None]) -> Self:
+        return replace(self, shape=tuple(shape))
 
     def __str__(self) -> str:
         return f"list<{self.item}>"
@@ -78,6 +87,8 @@ class ListType(Type):
 
 def join(a: Type, b: Type) -> Type | None:
     """The narrowest type that admits both, or None. Only sizes can be forgotten, never ranks or dtypes."""
-    if type(a) is not type(b) or a.dtype != b.dtype or a.rank != b.rank:
+    if a == b:
+        return a
+    if a.rank != b.rank or a.with_shape(b.shape) != b:
         return None
     return a.with_shape([m if m == n else None for m, n in zip(a.shape, b.shape)])

@@ -52,7 +52,7 @@ class ListOp(Primitive):
 
     def holding(self, items: Type, item: Type) -> Type:
         """The type of a list that can hold `item` as well."""
-        result = join(items, ListType(item.dtype, item.shape))
+        result = join(items, ListType.of(item))
         if result is None:
             raise ValueError(f"{self.name} cannot put {item} into a {items}")
         return result
@@ -92,7 +92,7 @@ class ListAppend(ListOp):
         return items.appended(item)
 
     def grad(self, index: int, dy: Term, y: Term, items: Term, item: Term) -> Term:
-        return LIST_POP(dy) if index == 0 else LIST_GET(dy, dy.constant(-1, INT64)).reshape(item.sizes)
+        return LIST_POP(dy) if index == 0 else LIST_GET(dy, dy.constant(-1, INT64)).typed_like(item)
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class ListSet(ListOp):
     def grad(self, which: int, dy: Term, y: Term, items: Term, index: Term, item: Term) -> Term:
         if which == 0:
             return self(dy, index, LIST_GET(items, index).zeros_like())
-        return LIST_GET(dy, index).reshape(item.sizes)
+        return LIST_GET(dy, index).typed_like(item)
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ class ListZeros(ListOp):
         return like
 
     def reference(self, like: Items) -> Items:
-        return Items([np.zeros(item.shape, item.dtype) for item in like])
+        return Items([self.reference(x) if isinstance(x, Items) else np.zeros_like(x) for x in like])
 
 
 @dataclass(frozen=True)
@@ -201,10 +201,12 @@ class ListAdd(ListOp):
     name = "list_add"
 
     def infer(self, a: ListType, b: ListType) -> Type:
-        return self.holding(a, b)
+        self.require(join(a, b), f"cannot add a {a} and a {b}")
+        return a
 
     def reference(self, a: Items, b: Items) -> Items:
-        return Items([np.asarray(x + y) for x, y in zip(a, b, strict=True)])
+        pairs = zip(a, b, strict=True)
+        return Items([self.reference(x, y) if isinstance(x, Items) else np.asarray(x + y) for x, y in pairs])
 
     def grad(self, index: int, dy: Term, y: Term, a: Term, b: Term) -> Term:
         return dy

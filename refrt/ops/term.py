@@ -79,6 +79,14 @@ class Term:
         shape, unknown = split_sizes(sizes)
         return self if shape == self.type.shape and not unknown else layout.Expand(shape)(self, *unknown)
 
+    def typed_like(self, other: Term) -> Term:
+        """This term, whose shape equals that of `other`, with all the sizes that `other` knows."""
+        if other.type.admits(self.type):
+            return self
+        if isinstance(self.type, ListType):
+            return lists.LIST_ADD(other.zeros_like(), self)
+        return self.reshape(other.sizes)
+
     def as_matrix(self) -> Term:
         *leading, last = self.sizes
         return self if len(leading) == 1 else self.reshape([math.prod(leading), last])
