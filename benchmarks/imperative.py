@@ -112,7 +112,7 @@ def resnet(weights, s, x):
 
 def lcnet(weights, s, x):
     w = list(weights)
-    x = F.hardswish(normalised(w, x, 2))
+    x = F.hardswish(normalised(w, x, (1, 2)))
     for block, (_, _, stride) in enumerate(LCNET):
         x = F.hardswish(normalised(w, x, stride, x.shape[1]))
         if block >= LCNET_GATED:

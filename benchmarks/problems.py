@@ -31,8 +31,8 @@ ON_GPU = {"pointwise": {"n": 1 << 26}, "norm_softmax": {"r": 65536, "c": 1024}, 
 
 RESNET = [(64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]
 """The channels and stride of each block of ResNet-18."""
-LCNET = [(3, 8, 1), (3, 16, (2, 1)), (3, 16, 1), (3, 32, (2, 1)), (3, 32, 1), (3, 64, (2, 1)), *[(5, 64, 1)] * 5,
-         (5, 128, (2, 1)), (5, 128, 1)]  # fmt: skip
+LCNET = [(3, 8, 1), (3, 16, (2, 1)), (3, 16, 1), (3, 32, (2, 1)), (3, 32, 1), (3, 64, (2, 1)),
+         *[(5, 64, 1)] * 5, (5, 128, (2, 1)), (5, 128, 1)]  # fmt: skip
 """The window, channels and stride of each block of PP-LCNet x0.25, as PaddleOCR uses it on lines of text."""
 LCNET_GATED = 11
 """The blocks from this one on have a squeeze-and-excite gate."""

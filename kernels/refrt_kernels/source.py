@@ -185,7 +185,8 @@ class NestSource(Source):
         if isinstance(step, Store):
             value = inputs[0]
             if isinstance(step, Accumulate):
-                value = f"({_widened(self.element(step), step.dtype)}) {'|' if step.dtype == bool else '+'} {value}"
+                plus = "|" if step.dtype == bool else "+"
+                value = f"({_widened(self.element(step), step.dtype)}) {plus} {value}"
             return f"{self.element(step)} = {f'to_half({value})' if step.dtype == HALF else value}"
         if isinstance(step, Fold):
             return f"{name} = {self.combine(step, name, inputs[0])}"

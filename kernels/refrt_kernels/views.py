@@ -34,7 +34,7 @@ class View(NamedTuple):
 
     @classmethod
     def new(cls, dtype: np.dtype[Any], shape: Sequence[int], order: Sequence[int] | None = None) -> View:
-        """All of a new block. `order` lists the axes from the slowest to the fastest; the default is dense."""
+        """All of a new block. `order` lists the axes from the slowest to the fastest."""
         order = range(len(shape)) if order is None else order
         strides = dict(zip(order, dense_strides([shape[axis] for axis in order])))
         memory = Memory(math.prod(shape) * dtype.itemsize)
@@ -50,7 +50,7 @@ class View(NamedTuple):
 
     @property
     def order(self) -> Sizes:
-        """The axes from the slowest to the fastest. Those that do not move through memory keep their place."""
+        """The axes from the slowest to the fastest. One that never moves in memory keeps its place."""
         moving = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]
         by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return tuple(next(by_stride) if axis in moving else axis for axis in range(len(self.shape)))

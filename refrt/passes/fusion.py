@@ -56,8 +56,8 @@ class Domain(NamedTuple):
         return wide if fits else None
 
     @property
-    def needs_all_threads(self) -> bool:
-        """Unless each thread can have whole rows, a reduction's users must wait for the next kernel."""
+    def is_large(self) -> bool:
+        """Must threads share the rows of this reduction? Then its users wait for the next kernel."""
         if not self.folded or math.prod(size or 1 for size in self.shape) < LARGE:
             return False
         return self.folded[0] != -len(self.folded) or math.prod(size or 8 for size in self.rows) < 8
@@ -80,6 +80,17 @@ def domain_of(node: Node) -> Domain | None:
     return None
 
 
+def find_domains(nodes: Sequence[Node]) -> dict[Node | None, Domain]:
+    """A node that works on a reduction's results belongs in the reduction's loops, once per row."""
+    domains: dict[Node | None, Domain] = {}
+    for node in nodes:
+        if own := domain_of(node):
+            earlier = (domains[x.producer] for x in node.operands if x.producer in domains)
+            wider = (its for its in earlier if own == Domain(its.rows) and its.folded and not its.is_large)
+            domains[node] = next(wider, own)
+    return domains
+
+
 @dataclass(eq=False)
 class Group:
     domain: Domain | None
@@ -91,12 +102,13 @@ class Group:
 def find_groups(nodes: Sequence[Node], apart: set[Node]) -> dict[Node, Group]:
     """Go backwards, and let each node join those of its users that must run first."""
     groups: dict[Node, Group] = {}
+    domains = find_domains([node for node in nodes if node not in apart])
     users: dict[Node | None, list[Node]] = defaultdict(list)
     for node in reversed(nodes):
         using = list(dict.fromkeys(groups[user] for user in users[node]))
         level = max((group.level for group in using), default=-1)
         first = [group for group in using if group.level == level]
-        own = None if node in apart else domain_of(node)
+        own = domains.get(node)
         if own and first and (shared := _shared_domain(node, own, first, len(using))):
             group = Group(shared, level, [node, *(member for group in first for member in group.nodes)])
         else:
@@ -108,15 +120,15 @@ def find_groups(nodes: Sequence[Node], apart: set[Node]) -> dict[Node, Group]:
 
 
 def _shared_domain(node: Node, own: Domain, groups: list[Group], all_users: int) -> Domain | None:
-    if own.needs_all_threads or sum(len(group.nodes) for group in groups) >= MAX_NODES:
+    if own.is_large or sum(len(group.nodes) for group in groups) >= MAX_NODES:
         return None
     if any(group.nodes[0].priority != node.priority for group in groups):
         return None
-    if own == Domain(()) and all_users == 1:
-        return groups[0].domain  # One number, for one kernel, which works it out before its loops.
     shared: Domain | None = own
     for group in groups:
         shared = shared.union(group.domain) if shared and group.domain else None
+    if not shared and all_users == 1 and domain_of(node) == Domain(()):
+        return groups[0].domain  # One number, for one kernel, which works it out before its loops.
     return shared
 
 

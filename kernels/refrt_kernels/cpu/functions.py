@@ -27,6 +27,7 @@ ROUNDER = 1.5 * 2**23
 ROOT_HALF_BITS = 0x3F3504F3
 
 EXP = (1.0, 1.0, 0.499999935, 0.166665207, 0.0416683874, 0.00836870991, 0.00138146132)
+SHORT_EXP = (1.0, 1.0, 0.499992318, 0.166671145, 0.0418901138, 0.00831252506)
 LOG = (-0.5, 0.333333317, -0.25000821, 0.200012269, -0.166233572, 0.142017574, -0.131601833, 0.127615822,
        -0.0763450068)  # fmt: skip
 TANH_ABOVE = (1.0, 0.13377501, 0.00349129194, 2.053412e-05, 1.32429035e-08)
@@ -93,31 +94,37 @@ def log(x: Number) -> Any:
 
 
 @inlined
-def saturating(x: Number, limit: Number, above: Any, below: Any) -> Any:
-    """An odd rational function that never passes 1, and is exactly 1 from `limit` on."""
+def saturating(x: Number, above: Any, below: Any) -> Any:
+    """An odd rational function, cut off at 1. The fits keep rising once they are there."""
 
-    def body(x: Number, limit: Number, above: Any, below: Any) -> Number:
-        size = abs(x)
-        y = size * polynomial(x * x, above) / polynomial(x * x, below)
-        return copysign(float32(1) if (size >= float32(limit)) | (y > float32(1)) else y, x)
+    def body(x: Number, above: Any, below: Any) -> Number:
+        size = float32(16) if abs(x) > float32(16) else abs(x)
+        y = size * polynomial(size * size, above) / polynomial(size * size, below)
+        return copysign(float32(1) if y > float32(1) else y, x)
 
     return body
 
 
 @inlined
 def tanh(x: Number) -> Any:
-    return (lambda x: saturating(x, 9.0, TANH_ABOVE, TANH_BELOW)) if x == float32 else lambda x: c_tanh(x)
+    return (lambda x: saturating(x, TANH_ABOVE, TANH_BELOW)) if x == float32 else lambda x: c_tanh(x)
 
 
 @inlined
 def erf(x: Number) -> Any:
-    return (lambda x: saturating(x, 3.9, ERF_ABOVE, ERF_BELOW)) if x == float32 else lambda x: c_erf(x)
+    return (lambda x: saturating(x, ERF_ABOVE, ERF_BELOW)) if x == float32 else lambda x: c_erf(x)
 
 
 @inlined
 def sigmoid(x: Number) -> Any:
-    one = x(1)
-    return lambda x: one / (one + exp(-x))
+    def single(x: Number) -> Number:
+        """With a shorter `exp`, since beside the 1 nothing tiny counts. 2**128 has the bits of infinity."""
+        x = clamp(x, -89.0, 40.0)
+        rounded = fma(x, -LOG2_E, ROUNDER + 127)
+        r = fma(rounded - float32(ROUNDER + 127), -(LN2_HIGH + LN2_LOW), -x)
+        return float32(1) / fma(polynomial(r, SHORT_EXP), from_bits(bits_of(rounded) << 23), 1)
+
+    return single if x == float32 else lambda x: 1 / (1 + c_exp(-x))
 
 
 @inlined

@@ -41,11 +41,11 @@ class Shelf:
 
     def take(self) -> np.ndarray:
         for array in tuple(self.arrays):
-            # The deque, the tuple, `array` and the argument. Another thread that looks adds its own.
-            if sys.getrefcount(array) == 4:
+            # The deque, the tuple, `array` and the argument; another thread that looks adds its own.
+            # Views refer to the memory's owner, for which the array and the argument are all.
+            if sys.getrefcount(array) == 4 and sys.getrefcount(array.base) == 2:
                 return array
-        # Built on a memoryview, the array is the `base` of all its views, so they count as references.
-        array = np.ndarray(self.view.shape, self.view.dtype, aligned_bytes(self.view.memory.nbytes).data)
+        array = np.ndarray(self.view.shape, self.view.dtype, aligned_bytes(self.view.memory.nbytes))
         self.calls += 1
         if self.calls > WARM_CALLS and array.nbytes * DEPTH <= MAX_KEPT_BYTES:
             self.keep(array)
