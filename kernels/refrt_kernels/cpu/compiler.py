@@ -111,7 +111,7 @@ def _object_file(
 ) -> bytes:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
-    # A kernel never reads through one pointer what it has written through another. LLVM must know, to vectorise.
+    # To vectorise, LLVM must know that a kernel never reads through one pointer what another has written.
     flags.noalias = flags.forceinline = True
     flags.error_model = "numpy"
     contexts = cpu_target.typing_context, cpu_target.target_context

@@ -55,7 +55,7 @@ class Pool:
         python, c = ctypes.pythonapi, ctypes.CDLL(None)
         functions = python.PyThread_acquire_lock, python.PyThread_release_lock, c.sched_yield
         self.boxes[0, [at.ACQUIRE, at.RELEASE, at.YIELD]] = [
-            ctypes.cast(f, ctypes.c_void_p).value for f in functions
+            ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions
         ]
         self.unstarted = list(range(1, self.threads))
 

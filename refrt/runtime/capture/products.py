@@ -47,8 +47,8 @@ def contract(to: Recorder, axes: str, a: View, b: View, out: View) -> None:
         shape = [size for group in groups for size in merged[group][0]]
         return views[which].strided(shape, [stride for group in groups for stride in merged[group][1][which]])
 
-    shapes = (shape for shape, _ in merged)
-    to.launch(Product(*shapes, regrouped(0, 0, 1, 3), regrouped(1, 0, 3, 2), regrouped(2, 0, 1, 2)))  # type: ignore[call-arg]
+    a, b, out = regrouped(0, 0, 1, 3), regrouped(1, 0, 3, 2), regrouped(2, 0, 1, 2)
+    to.launch(Product(merged[0][0], merged[1][0], merged[2][0], merged[3][0], a, b, out))
 
 
 @lower.register(linalg.MatMul)

@@ -65,7 +65,7 @@ class CpuReplay:
             if (array.dtype, array.shape) != (view.dtype, view.shape):
                 expected, got = (f"{x.dtype}{list(x.shape)}" for x in (view, array))
                 raise ValueError(f"argument {position} of the program must be {expected}, but is {got}")
-            arrays.append(np.require(array, requirements="CA").view(view.dtype.name))
+            arrays.append(np.require(array, requirements=["C", "ALIGNED"]).view(view.dtype.name))
         return arrays
 
     def failure(self, arrays: tuple[np.ndarray, ...]) -> Exception:
