@@ -75,7 +75,7 @@ def _open() -> Device:
         )
     from numba import config
 
-    if config.ENABLE_CUDASIM:  # type: ignore[attr-defined]
+    if config.ENABLE_CUDASIM:
         from refrt.runtime.gpu.simulator import Simulator
 
         return Simulator()
