@@ -158,8 +158,11 @@ class NestSource(Source):
         shifts = step.inputs[isinstance(step, Store) :]
         return " + ".join([self._indices[strides], *(self.names[shift] for shift in shifts)])
 
+    def pointer_of(self, step: Access) -> str:
+        return self.pointer(step.view, "x" if isinstance(step, Load) else "y")
+
     def element(self, step: Access) -> str:
-        return f"{self.pointer(step.view, 'x' if isinstance(step, Load) else 'y')}[{self.index(step)}]"
+        return f"{self.pointer_of(step)}[{self.index(step)}]"
 
     def start(self, fold: Fold) -> str:
         """The value of a fold before it has seen anything."""

@@ -37,7 +37,7 @@ _TYPES = [
 @functools.cache
 def namespace() -> dict[str, Any]:
     """The names that a generated kernel can use."""
-    names = {name: getattr(numba, name) for name in _TYPES} | {"inf": np.inf}
+    names = {name: getattr(numba, name) for name in _TYPES} | {"inf": np.inf, "min": intrinsics.smaller}
     for module in (scalars, routines):
         for name, function in inspect.getmembers(module, inspect.isfunction):
             names[name] = register_jitable(**functions.OPTIONS)(function)

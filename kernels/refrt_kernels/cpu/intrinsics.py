@@ -92,6 +92,12 @@ def invert(typing: Any, a: Any) -> Any:
     return instruction(a, a)(lambda builder, a: builder.not_(a))
 
 
+@intrinsic
+def smaller(typing: Any, a: Any, b: Any) -> Any:
+    """`min` of two indices. Numba's own is written in Python, and would be compiled in every process."""
+    return instruction(*[types.int64] * 3)(lambda builder, a, b: call(builder, "llvm.smin.i64", I64, a, b))
+
+
 def float_function(name: str, operands: int = 1) -> Any:
     """A function of one float, or of two, that keeps their type. `{}` in its name is that type."""
 
@@ -127,6 +133,25 @@ def on_stack(typing: Any, dtype: Any, count: Any) -> Any:
 @intrinsic
 def advanced(typing: Any, pointer: Any, count: Any) -> Any:
     return instruction(pointer, pointer, types.int64)(lambda builder, to, count: builder.gep(to, [count]))
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(typing: Any, pointer: Any, index: Any, count: Any) -> Any:
+    """Start bringing `count` elements into the cache. They need not exist."""
+
+    def emit(builder: Any, start: Any, index: Any, _: Any) -> Any:
+        first = builder.bitcast(builder.gep(start, [index]), ir.IntType(8).as_pointer())
+        for line in range(0, count.literal_value * pointer.dtype.bitwidth // 8, 64):
+            call(
+                builder,
+                "llvm.prefetch.p0",
+                ir.VoidType(),
+                builder.gep(first, [I64(line)]),
+                *map(I32, (0, 3, 1)),
+            )
+        return index
+
+    return instruction(types.int64, pointer, types.int64, count)(emit)
 
 
 # What the replay loop needs to reach memory by address, call kernels and talk to other threads.

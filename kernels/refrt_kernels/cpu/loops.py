@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from typing import TypeGuard
 
 from refrt_kernels.cpu.source import CpuKernel
 from refrt_kernels.description import Access, Compute, Fold, Nest, Require, Routine, Scan, Step, Store
@@ -21,6 +22,8 @@ COLUMNS = 512
 """How many columns are folded side by side. Their running values stay in the first-level cache."""
 LONGEST_KEPT_ROW = 8192
 """A row up to this long may keep a costly value on the stack for its next pass."""
+FAR_BYTES, PREFETCHED = 4 << 20, 256
+"""From a tensor of this size on, rows are prefetched, this many elements at a time."""
 _COSTS = {
     r"exp|log|tanh|erf|sigmoid": 14,
     r"sin|cos|tan\(|atan|1p|m1|power|divide|remainder": 200,
@@ -116,12 +119,23 @@ class _Rows(_Loops):
         self.computed: set[Step] = set()
         if len(self.folded) == 1 and self.nest.folded[0] <= LONGEST_KEPT_ROW and not self.is_window:
             self.choose_saved([first, *later])
+        self.longest = max((each.inside for each in (first, *later)), key=lambda steps: sum(map(cost, steps)))
+        self.far = (
+            [step for step in self.nest.steps if self.is_far(step)] if later and later[0].inside else []
+        )
 
         def job(before: list[Step]) -> None:
             for each in (Pass(before, first.inside), *later):
                 self.write_pass(each)
 
         self.loops(self.kept, first.before, job)
+
+    def is_far(self, step: Step) -> TypeGuard[Access]:
+        """Does it go row after row through more memory than the nearer caches hold?"""
+        if not isinstance(step, Access) or len(self.folded) != 1 or self.nest.folded[0] < PREFETCHED:
+            return False
+        is_dense = step.view.strides[-2:] == (self.nest.folded[0], 1)
+        return is_dense and step.view.memory.nbytes >= FAR_BYTES
 
     def choose_saved(self, passes: list[Pass]) -> None:
         """A pass computes again what an earlier one had, unless reading it back is cheaper."""
@@ -139,8 +153,20 @@ class _Rows(_Loops):
         self.write(each.before)
         for fold in each.folds:
             self.line(f"{self.names[fold]} = {self.start(fold)}")
-        if each.inside:
+        if each.inside is self.longest and self.far:
+            self.write_prefetching(each.inside)
+        elif each.inside:
             self.loops(self.folded, each.inside, self.write_saving)
+
+    def write_prefetching(self, steps: list[Step]) -> None:
+        """Only the first and last passes touch memory. So that they need not wait, this one asks early."""
+        coordinate, length = f"i{self.folded[0]}", self.ranges[-1]
+        with self.block(f"for start in range(0, {length}, {PREFETCHED})"):
+            self.line(f"{coordinate} = start + {length}  # The same place in the next row.")
+            for step in self.far:
+                self.line(f"prefetch({self.pointer_of(step)}, {self.index(step)}, {PREFETCHED})")
+            with self.block(f"for {coordinate} in range(start, min(start + {PREFETCHED}, {length}))"):
+                self.write_saving(steps)
 
     def write_saving(self, steps: list[Step]) -> None:
         for step in steps:

@@ -88,7 +88,7 @@ def share(pool: int, function: int, arguments: int, table: int, jobs: int, grain
         box = words(address)
         box[at.FUNCTION], box[at.WORDS], box[at.TABLE] = function, arguments, table
         box[at.BEGIN] = grains * helper // threads * grain
-        box[at.END] = min(jobs, grains * (helper + 1) // threads * grain)
+        box[at.END] = smaller(jobs, grains * (helper + 1) // threads * grain)
         atomic_store(address, at.POSTED)
         if atomic_load(address + 8 * at.ASLEEP) and compare_and_swap(address + 8 * at.ASLEEP, 1, 0):
             call_address(words(pool)[at.RELEASE], box[at.LOCK], 0, 0, 0)
