@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from refrt import runtime
 from refrt.runtime.gpu import device
 
 
@@ -41,3 +42,12 @@ def gpu(monkeypatch):
     monkeypatch.setattr(device, "_device", chosen)
     monkeypatch.setattr(device, "_threads", threading.local())
     return chosen
+
+
+@pytest.fixture
+def reference_backend():
+    """For tests that are about programs and not kernels, and so need not wait for compiling."""
+    previous = runtime.get_backend()
+    runtime.set_backend("reference")
+    yield
+    runtime.set_backend(previous)
