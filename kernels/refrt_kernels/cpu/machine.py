@@ -15,6 +15,7 @@ from refrt_kernels.cpu.intrinsics import (
     call_address,
     compare_and_swap,
     relax,
+    smaller,
     words,
 )  # fmt: skip
 
