@@ -41,9 +41,15 @@ class PyLayerContext:
     def _is_differentiable(self, output: Tensor) -> bool:
         return output.dtype.kind == "f" and not any(output is other for other in self._non_differentiable)
 
-    def _settle(self, replacement: Callable[[Tensor], Tensor]) -> None:
-        """Give the saved tensors handles of their own, so that later in-place writes cannot reach them."""
-        self._saved = tuple(replacement(x) if is_tensor(x) else x for x in self._saved)
+    def _settle(
+        self, outputs: Sequence[Tensor], results: Sequence[Tensor], copy: Callable[[Tensor], Tensor]
+    ) -> None:
+        """Give the saved tensors handles of their own, so that later in-place writes cannot reach them.
+
+        A saved output takes the gradient path of the result, which a second derivative will need.
+        """
+        result_of = dict(zip(map(id, outputs), results))
+        self._saved = tuple(copy(result_of.get(id(x), x)) if is_tensor(x) else x for x in self._saved)
         self._non_differentiable = ()
 
 
@@ -76,7 +82,7 @@ class PyLayer:
             step = PyLayerStep(cls, context, tracks, [x.type for x in inputs], [y.type for y in results])
             for index, (output, result) in enumerate(zip(outputs, results)):
                 result._track = Track(step, index) if context._is_differentiable(output) else None
-            context._settle(lambda x: tensor_on(x._current()._track, x._data))
+            context._settle(outputs, results, lambda x: tensor_on(x._current()._track, x._data))
         return with_tensors(returned, results)
 
 

@@ -23,15 +23,12 @@ def cond(
 def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Sequence[Any]) -> list[Any]:
     """`while cond(*loop_vars): loop_vars = body(*loop_vars)`"""
 
-    def step(*values: Any) -> list[Any]:
-        result = body(*values)
-        return list(result) if isinstance(result, list | tuple) else [result]
-
     if state.trace is not None:
-        return state.trace.while_loop(cond, step, loop_vars)
+        return state.trace.while_loop(cond, body, loop_vars)
     values = list(loop_vars)
     while cond(*values):
-        values = step(*values)
+        result = body(*values)
+        values = list(result) if isinstance(result, list | tuple) else [result]
     return values
 
 

@@ -40,6 +40,10 @@ class View:
     """The base's value when the view's own was computed."""
     passes_gradient: bool
 
+    @classmethod
+    def of(cls, base: Tensor, route: Route, passes_gradient: bool, is_detached: bool) -> View:
+        return cls(weakref.ref(base) if is_detached else base, route, base._current()._data, passes_gradient)
+
     @property
     def base(self) -> Tensor | None:
         return self.held if isinstance(self.held, Tensor) else self.held()
@@ -84,9 +88,7 @@ def view(op: Primitive, x: Tensor, *bounds: Tensor) -> Tensor:
     route = Route(op, tuple(Tensor(b._current()._data) for b in bounds), outer.route if outer else None)
     is_detached = op is marks.DETACH or (outer is not None and outer.held is not base)
     passes_gradient = state.grad_enabled and not is_detached and (outer is None or outer.passes_gradient)
-    result._view = View(
-        weakref.ref(base) if is_detached else base, route, base._current()._data, passes_gradient
-    )
+    result._view = View.of(base, route, passes_gradient, is_detached)
     if op is marks.DETACH:
         result._track = None
     return result

@@ -1,0 +1,274 @@
+"""Reading and writing variables, attributes and items. Reads are guarded, and writes are journalled."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
+from types import CellType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from refrt.core import Scalar, Tensor
+from refrt.jit.dy2static.contents import CONTAINERS, SEQUENCES, contents, put
+from refrt.jit.dy2static.functions import convert_function
+from refrt.jit.dy2static.kinds import is_atom, is_convertible_file, is_fixed
+from refrt.jit.dy2static.markers import UNBOUND, Maybe, Text
+from refrt.jit.dy2static.protocols import augment, class_member, explain_failure, special
+from refrt.jit.dy2static.reading import (
+    consume,
+    expose,
+    guard_attributes,
+    guard_entry,
+    is_grown,
+    module_globals,
+    read,
+    settle,
+    use,
+)
+from refrt.jit.dy2static.sequences import Counted
+from refrt.jit.dy2static.tensor_list import TensorList
+from refrt.jit.dy2static.tracer import current_trace
+
+
+def read_global(name: str) -> Any:
+    trace = current_trace()
+    frame = sys._getframe(1)
+    scope = module_globals(trace, frame.f_globals)
+    value = scope.get(name, UNBOUND)
+    if not scope.get("__name__", "").startswith("refrt.") or not (value is UNBOUND or is_fixed(value)):
+        value = guard_entry(trace, scope, name, value)
+    if value is UNBOUND and not hasattr(builtins, name):
+        raise NameError(f"name {name!r} is not defined")
+    return getattr(builtins, name) if value is UNBOUND else read(value, name)
+
+
+def read_cell(getter: Any, name: str) -> Any:
+    return read(guard_entry(current_trace(), getter.__closure__[0], "cell_contents", getter()), name)
+
+
+def will_write_globals(*names: str) -> None:
+    scope = module_globals(current_trace(), sys._getframe(1).f_globals)
+    for name in names:
+        _may_write(scope, name)
+
+
+def will_write_cells(getter: Any) -> None:
+    for cell in getter.__closure__:
+        _may_write(cell, "cell_contents")
+
+
+def _may_write(owner: Any, key: Any) -> None:
+    """The old value stays on the paths that do not write, so it counts as read."""
+    trace = current_trace()
+    if not trace.is_outsider(owner):
+        trace.journal.watch(owner)
+        return
+    old = owner.get(key, UNBOUND) if isinstance(owner, dict) else contents(owner).get(key, UNBOUND)
+    seen = old if old is UNBOUND and type(owner) is CellType else guard_entry(trace, owner, key, old)
+    trace.journal.watch(owner)
+    trace.journal.written.setdefault(id(owner), {})[key] = None
+    if seen is not old:  # A number that has just become an input.
+        put(owner, key, seen)
+
+
+def write_entry(owner: Any, key: Any, value: Any) -> None:
+    """Set an attribute or a dict's item, or remove it if `value` is UNBOUND."""
+    trace = current_trace()
+    if isinstance(owner, type):
+        trace.guards.pin(owner)
+    owner = module_globals(trace, vars(owner)) if isinstance(owner, ModuleType) else owner
+    if trace.journal.scopes:
+        _may_write(owner, key)
+    if isinstance(owner, Tensor):  # An attribute of a tensor is not its value, so aliases are not at stake.
+        trace.journal.watch(owner)
+    else:
+        trace.will_write(owner)
+    if trace.is_outsider(owner):
+        trace.journal.written.setdefault(id(owner), {})[key] = None
+    put(owner, key, value)
+
+
+def get(owner: Any, name: str) -> Any:
+    """`owner.name`"""
+    owner, trace = settle(owner), current_trace()
+    if isinstance(owner, ModuleType):
+        value = getattr(owner, name)
+        if not is_convertible_file(getattr(owner, "__file__", None) or "<frozen") and callable(value):
+            return value
+        return read(guard_entry(trace, module_globals(trace, vars(owner)), name, value), name)
+    if isinstance(owner, type):
+        return read(guard_entry(trace, trace.guards.pin(owner).held, name, getattr(owner, name)), name)
+    if isinstance(owner, super):
+        instance = owner.__self__  # type: ignore[attr-defined]
+        member = class_member(owner.__self_class__, name, after=owner.__thisclass__)  # type: ignore[attr-defined]
+        return (
+            convert_function(member.fget)(instance) if isinstance(member, property) else getattr(owner, name)
+        )
+    try:
+        return _object_attribute(owner, name)
+    except AttributeError as error:
+        if not isinstance(owner, CONTAINERS):
+            guard_entry(trace, owner, name, UNBOUND)
+        fallback = special(owner, "__getattr__")
+        return fallback(name) if fallback else explain_failure(error, owner)
+
+
+def _object_attribute(owner: Any, name: str) -> Any:
+    trace, member = current_trace(), class_member(type(owner), name)
+    if isinstance(owner, Tensor) and name != "name" and hasattr(member, "__get__"):
+        return getattr(owner, name)
+    if isinstance(member, property) and not isinstance(owner, Tensor):
+        return convert_function(member.fget)(owner)
+    is_own = name in getattr(owner, "__dict__", ())
+    if isinstance(member, cached_property) and not is_own:
+        guard_entry(trace, owner, name, UNBOUND)
+        write_entry(owner, name, convert_function(member.func)(owner))
+    elif not is_own and (descriptor := special(member, "__get__")):
+        return descriptor(owner, type(owner))
+    elif not is_own and hasattr(member, "__get__") and type(member) is not MemberDescriptorType:
+        return _bound_member(owner, name, member)
+    value = object.__getattribute__(owner, name) if not isinstance(owner, Tensor) else getattr(owner, name)
+    if not is_own and not trace.is_outsider(owner) and member is value:  # A default that the class provides.
+        owner = trace.guards.pin(type(owner)).held
+    return read(guard_entry(trace, owner, name, value), name)
+
+
+def _bound_member(owner: Any, name: str, member: Any) -> Any:
+    """A method, or a field of something built in."""
+    trace = current_trace()
+    if name == "__dict__":
+        trace.journal.holders[id(vars(owner))] = owner
+        guard_attributes(trace, owner)
+    elif callable(member) or isinstance(member, staticmethod | classmethod):
+        if hasattr(owner, "__dict__") and not isinstance(owner, CONTAINERS):
+            guard_entry(trace, owner, name, UNBOUND)  # An attribute of the instance would hide the method.
+    elif isinstance(owner, tuple | np.ndarray):
+        use(owner)
+    elif trace.is_outsider(owner):
+        return guard_entry(trace, owner, name, getattr(owner, name))
+    return getattr(owner, name)
+
+
+def set_attribute(owner: Any, name: str, value: Any, plainly: bool = False) -> None:
+    """`owner.name = value`, or `del` if `value` is UNBOUND. `plainly` means as `object` would do it."""
+    owner, deletes = settle(owner), value is UNBOUND
+    if not plainly and (method := special(owner, "__delattr__" if deletes else "__setattr__")):
+        method(name) if deletes else method(name, value)
+        return
+    member = class_member(type(owner), name)
+    if isinstance(member, property):
+        accessor = member.fdel if deletes else member.fset
+        if accessor is None:
+            raise AttributeError(f"property {name!r} of {type(owner).__name__!r} object cannot be changed")
+        convert_function(accessor)(owner, *([] if deletes else [value]))
+    elif deletes and name not in contents(owner):
+        raise AttributeError(name)
+    elif descriptor := special(member, "__set__"):
+        descriptor(owner, value)
+    else:
+        write_entry(owner, name, value)
+
+
+class Attributes:
+    """An object's attributes as the target of an assignment: `a.b = c` becomes `Attributes(a)["b"] = c`."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        return get(self.owner, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        set_attribute(self.owner, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        set_attribute(self.owner, name, UNBOUND)
+
+
+class Items:
+    """`a[k]` becomes `Items(a)[k]`."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner, self.trace = settle(owner), current_trace()
+
+    def _picked_at_run_time(self, key: Any) -> bool:
+        return isinstance(self.owner, list | tuple) and (isinstance(key, Tensor) or is_grown(self.owner))
+
+    def __getitem__(self, key: Any) -> Any:
+        owner, key = self.owner, _key(self.owner, key)
+        if method := special(owner, "__getitem__"):
+            return method(key)
+        if self._picked_at_run_time(key):
+            return TensorList(owner)[key]
+        if isinstance(owner, Counted | Text):
+            explain_failure(TypeError("it cannot be indexed"), owner)
+        if not isinstance(owner, CONTAINERS):
+            return expose(owner)[key]
+        if isinstance(owner, dict) and key not in owner:
+            guard_entry(self.trace, owner, key, UNBOUND)
+            if isinstance(owner, defaultdict) and owner.default_factory is not None:
+                write_entry(owner, key, convert_function(owner.default_factory)())
+            return owner[key]
+        is_exact = isinstance(owner, dict) or (type(key) is int and 0 <= key < len(owner))
+        if not is_exact or (isinstance(owner, SEQUENCES) and id(owner) in self.trace.journal.originals):
+            return read(use(owner)[key], "")
+        return read(guard_entry(self.trace, owner, key, owner[key]), "")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        owner, key = self.owner, _key(self.owner, key)
+        if method := special(owner, "__setitem__"):
+            method(key, value)
+        elif isinstance(owner, list) and self._picked_at_run_time(key):
+            TensorList(owner)[key] = value
+        elif isinstance(owner, dict):
+            write_entry(owner, key, value)
+        else:
+            self._will_change()
+            owner[key] = value if isinstance(owner, CONTAINERS) and type(key) is not slice else expose(value)
+
+    def __delitem__(self, key: Any) -> None:
+        if method := special(self.owner, "__delitem__"):
+            method(key)
+        else:
+            self._will_change()
+            del self.owner[key]
+
+    def _will_change(self) -> None:
+        if isinstance(self.owner, CONTAINERS):
+            self.trace.will_write(use(self.owner))
+        elif isinstance(self.owner, np.ndarray):
+            consume(self.owner if self.owner.base is None else self.owner.base)
+        else:
+            expose(self.owner)
+
+
+def _key(owner: Any, key: Any) -> Any:
+    if isinstance(key, Scalar) or is_atom(key) or isinstance(owner, dict) and type(key) is not Maybe:
+        return key
+    return expose(key)
+
+
+class Updated:
+    """The target of `a.b += c` or `a[k] += c`. Python reads it, applies `|=` to that, and writes it back."""
+
+    def __init__(self, place: Attributes | Items, operator: str) -> None:
+        self.place, self.operator = place, operator
+
+    def __getitem__(self, key: Any) -> _Pending:
+        old = self.place[key]
+        return _Pending(lambda change: augment(self.operator, old, change))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.place[key] = value
+
+
+class _Pending:
+    def __init__(self, update: Callable[[Any], Any]) -> None:
+        self.update = update
+
+    def __ior__(self, change: Any) -> Any:  # type: ignore[misc]
+        return self.update(change)

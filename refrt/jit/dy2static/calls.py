@@ -1,0 +1,196 @@
+"""`f(x)` becomes `call(f)(x)`. What `call` returns depends on what kind of callable `f` is."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import random
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, WrapperDescriptorType
+from typing import Any
+
+import numpy as np
+
+from refrt.core import Tensor
+from refrt.jit.dy2static import access, tensor_list
+from refrt.jit.dy2static.contents import CONTAINERS
+from refrt.jit.dy2static.effects import call_later
+from refrt.jit.dy2static.errors import refuse
+from refrt.jit.dy2static.functions import call_unconverted, convert_function
+from refrt.jit.dy2static.host import is_output, is_unseeded_generator, require_repeatable
+from refrt.jit.dy2static.kinds import is_atom, is_fixed, is_users_function
+from refrt.jit.dy2static.markers import UNBOUND
+from refrt.jit.dy2static.protocols import class_member, explain_failure, iterable, special
+from refrt.jit.dy2static.python_builtins import REPLACEMENTS, snapshot, text
+from refrt.jit.dy2static.reading import consume, expose, is_grown, is_symbolic, settle, use
+from refrt.jit.dy2static.tracer import current_trace
+
+Function = Callable[..., Any]
+
+_ONLY_HOLD = (
+    super,
+    partial,
+    slice,
+    callable,
+    issubclass,
+    functools.wraps,
+    staticmethod,
+    classmethod,
+    property,
+)
+"""They keep or classify their arguments, and do not look inside."""
+_CALL_BACK = (map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted, max, min)
+"""They call a function that they are given."""
+_READING_METHODS = {
+    "get",
+    "keys",
+    "values",
+    "items",
+    "index",
+    "count",
+    "copy",
+    "__getitem__",
+    "__len__",
+    "__iter__",
+}
+_ARRAY_WRITERS = {"fill", "sort", "put", "resize", "partition"}
+
+
+def call(function: Any) -> Function:
+    function = settle(function)
+    if is_output(function):
+        return partial(_output, function)
+    if any(function is known for known in _ONLY_HOLD):
+        return function
+    if any(function is known for known in _CALL_BACK):
+        return partial(_with_callbacks, function)
+    if is_fixed(function) and function in REPLACEMENTS:
+        return REPLACEMENTS[function]
+    if isinstance(function, type):
+        return partial(_construct, function)
+    if type(function) is FunctionType:
+        return convert_function(function)
+    if type(function) is MethodType:
+        require_repeatable(function)
+        if isinstance(function.__self__, random.Random):  # Its state is hidden from the journal.
+            consume(function.__self__)
+        return partial(call(function.__func__), function.__self__)
+    if type(function) is partial:
+        inner, args, kwargs = (access.get(function, name) for name in ("func", "args", "keywords"))
+        return partial(call(inner), *use(args), **use(kwargs))
+    if (
+        type(function) is WrapperDescriptorType
+        or hasattr(function, "__objclass__")
+        and not hasattr(function, "__self__")
+    ):
+        return lambda owner, *args, **kwargs: call(function.__get__(owner))(*args, **kwargs)
+    if type(function) in (BuiltinFunctionType, MethodWrapperType) and not is_fixed(function):
+        return partial(_builtin_method, function, function.__self__)
+    if hasattr(type(function), "dygraph_function"):  # A converted function inside another is just inlined.
+        return call(access.get(function, "function"))
+    if type(getattr(function, "__self__", None)).__module__.startswith("numpy.random"):
+        return partial(_builtin_method, function, function.__self__)
+    return special(function, "__call__") or partial(_unconverted, expose(function))
+
+
+def _unconverted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if is_unseeded_generator(function, args, kwargs):
+        refuse(
+            "An unseeded host random generator would be frozen into the program.",
+            "use `paddle.rand` and its kin",
+        )
+    if (
+        type(function).__module__ == "functools"
+    ):  # Such as `lru_cache`, which hides the function that it calls.
+        expose(getattr(function, "__wrapped__", None))
+    try:
+        return call_unconverted(function, *args, **kwargs)
+    except TypeError as error:
+        return explain_failure(error, *args)
+
+
+def _output(function: Function, /, *args: Any, **kwargs: Any) -> None:
+    """Objects are shown as they are now. Only the numbers in tensors have to wait."""
+    shown = [
+        snapshot(x) if is_symbolic(x) or is_atom(x) or isinstance(x, type) else _Shown(expose(x))
+        for x in args
+    ]
+    call_later(function, *shown, **kwargs)
+
+
+class _Shown(str):
+    """Stands in for an object in a message."""
+
+    representation: str
+
+    def __new__(cls, x: Any) -> _Shown:
+        shown = super().__new__(cls, x)
+        shown.representation = repr(x)
+        return shown
+
+    def __repr__(self) -> str:
+        return self.representation
+
+
+def _with_callbacks(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    kwargs = {name: call(x) if name in ("key", "func") and x else x for name, x in kwargs.items()}
+    if function in REPLACEMENTS:
+        return REPLACEMENTS[function](*args, **kwargs)
+    sequences = range(len(args)) if function is map else [function not in (sorted, itertools.accumulate)]
+    prepared = (
+        call(x) if callable(x) and not hasattr(x, "__iter__") else iterable(x) if k in sequences else x
+        for k, x in enumerate(args)
+    )
+    return function(*prepared, **kwargs)
+
+
+def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    if constructor := special(cls, "__call__"):  # From a metaclass.
+        return constructor(*args, **kwargs)
+    initialiser, new = class_member(cls, "__init__"), class_member(cls, "__new__")
+    if hasattr(cls, "_fields") or (issubclass(cls, BaseException) and not is_users_function(initialiser)):
+        return cls(*args, **kwargs)
+    if not is_users_function(initialiser) or issubclass(cls, Tensor):
+        return _unconverted(expose(cls), *args, **kwargs)
+    allocate: Any = call(new.__func__) if isinstance(new, staticmethod) else cls.__new__
+    instance = allocate(cls, *args, **kwargs)
+    if isinstance(instance, cls):
+        convert_function(initialiser)(instance, *args, **kwargs)
+    return instance
+
+
+def _builtin_method(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    name = method.__name__
+    if name in ("__setattr__", "__delattr__"):
+        return access.set_attribute(owner, args[0], args[1] if len(args) > 1 else UNBOUND, plainly=True)
+    if name == "__init__" and not isinstance(owner, CONTAINERS):
+        return method(*args, **kwargs)
+    if isinstance(owner, str) and name in ("format", "join"):
+        return text(method, *(list(iterable(x)) if name == "join" else x for x in args), **kwargs)
+    if isinstance(owner, CONTAINERS):
+        return _container_method(method, owner, args, kwargs)
+    require_repeatable(method)
+    if name in _ARRAY_WRITERS if isinstance(owner, np.ndarray) else not (is_atom(owner) or is_fixed(owner)):
+        consume(owner)
+    expose(owner)
+    return _unconverted(method, *args, **kwargs)
+
+
+def _container_method(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name, trace = method.__name__, current_trace()
+    if is_grown(owner) and name in tensor_list.METHODS:
+        return getattr(tensor_list.TensorList(owner), name)(*args)
+    if (
+        type(owner) is list and name == "append"
+    ):  # It does not look at what is there, so a log needs no guard.
+        trace.require_sound(owner)
+    else:
+        use(owner)
+    if name not in _READING_METHODS and not isinstance(owner, tuple):
+        trace.will_write(owner)
+    if name in ("extend", "update", "extendleft"):
+        args = tuple(use(x) if isinstance(x, dict) else iterable(x) for x in args)
+    if name == "sort" and kwargs.get("key"):
+        kwargs["key"] = call(kwargs["key"])
+    return method(*args, **kwargs)

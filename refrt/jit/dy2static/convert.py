@@ -1,0 +1,91 @@
+"""Rewriting a function: the three steps in order, and a cache."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+import weakref
+from types import CellType, CodeType, FunctionType
+from typing import NamedTuple
+
+from refrt.jit.dy2static import syntax
+from refrt.jit.dy2static.desugar import Desugar
+from refrt.jit.dy2static.instrument import Instrumenter
+from refrt.jit.dy2static.jumps import lower_jumps
+from refrt.jit.dy2static.outline import Outliner, declarations
+from refrt.jit.dy2static.source import compile_like, find_definition
+
+
+class Rewritten(NamedTuple):
+    code: CodeType
+    text: str
+    """The function with its control flow rewritten, for people to read."""
+
+
+# Code objects from different files can be equal, so the file is part of the key.
+_cache: weakref.WeakKeyDictionary[CodeType, dict[str, Rewritten | None]] = weakref.WeakKeyDictionary()
+
+
+def rewritten(function: FunctionType) -> Rewritten | None:
+    """None if the function has no source."""
+    code = function.__code__
+    by_file = _cache.setdefault(code, {})
+    if code.co_filename not in by_file:
+        tree = find_definition(function)
+        by_file[code.co_filename] = tree and _rewrite(tree, code)
+    return by_file[code.co_filename]
+
+
+def converted(function: FunctionType) -> FunctionType | None:
+    """The rewritten function. It shares the original's globals and cells, so both see the same variables."""
+    result = rewritten(function)
+    if result is None:
+        return None
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    closure = tuple(cells[name] if name in cells else _runtime_cell() for name in result.code.co_freevars)
+    new = FunctionType(result.code, function.__globals__, function.__name__, function.__defaults__, closure)
+    new.__kwdefaults__, new.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return new
+
+
+@functools.cache
+def _runtime_cell() -> CellType:
+    # Found by name, because the operators convert callees and so import this module.
+    return CellType(importlib.import_module("refrt.jit.dy2static.operators"))
+
+
+def _rewrite(tree: ast.FunctionDef, code: CodeType) -> Rewritten:
+    fresh, names_before = syntax.FreshNames(tree), set(syntax.FreshNames(tree).taken)
+    desugar = Desugar(tree, fresh)
+    tree.body = desugar.block(tree.body[ast.get_docstring(tree) is not None :]) or [ast.Pass()]
+    ast.fix_missing_locations(tree)
+    if not syntax.contains(tree.body, ast.Yield, ast.YieldFrom):
+        lower_jumps(tree, fresh, code.co_filename)
+    parameters = {argument.arg for argument in ast.walk(tree.args) if isinstance(argument, ast.arg)}
+    variables = (syntax.bound_names(tree.body) | parameters) - desugar.globals - desugar.nonlocals
+
+    outliner = Outliner(fresh, desugar.globals)
+    body = outliner.block(tree.body)
+    # `x: object` makes `x` a variable of this function without binding it, so Python still reports unbound reads.
+    shared = [
+        ast.parse(f"{name}: object").body[0] for name in sorted(outliner.shared & variables - parameters)
+    ]
+    tree.body = [*declarations(desugar.globals, desugar.nonlocals, tree), *shared, *body]
+    text = ast.unparse(ast.fix_missing_locations(tree))
+
+    instrumenter = Instrumenter(variables | (fresh.taken - names_before), set(code.co_freevars))
+    tree.body = instrumenter.block(tree.body)
+    return Rewritten(
+        _renamed(compile_like(tree, code, syntax.RUNTIME), code, fresh.taken - names_before), text
+    )
+
+
+def _renamed(code: CodeType, original: CodeType, ours: set[str]) -> CodeType:
+    """Give the function and its outlined bodies the user's name, for tracebacks and node locations."""
+    constants = tuple(
+        _renamed(inner, original, ours) if isinstance(inner, CodeType) else inner for inner in code.co_consts
+    )
+    if code.co_name in ours or code.co_name == "<converted>":
+        return code.replace(co_name=original.co_name, co_qualname=original.co_qualname, co_consts=constants)
+    return code.replace(co_consts=constants)

@@ -1,0 +1,63 @@
+"""Getting a plain Python function ready to be called in a trace."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from refrt.core import Tensor
+from refrt.core.grad_mode import GradMode, InGradMode
+from refrt.jit.dy2static.convert import converted
+from refrt.jit.dy2static.host import require_repeatable
+from refrt.jit.dy2static.kinds import is_users_function, may_be_rewritten
+from refrt.jit.dy2static.reading import DEFAULTS, expose, guard_entry, is_grown, use
+from refrt.jit.dy2static.tensor_list import TensorList
+from refrt.jit.dy2static.tracer import current_trace
+
+# Every function that these two decorators return has the same code.
+_IN_GRAD_MODE = GradMode(True)(print).__code__
+_CONTEXT_MANAGER = contextlib.contextmanager(print).__code__  # type: ignore[arg-type]
+
+
+def convert_function(function: Any) -> Callable[..., Any]:
+    trace = current_trace()
+    code = getattr(function, "__code__", None)
+    if code is _IN_GRAD_MODE or code is _CONTEXT_MANAGER:
+        inner = guard_entry(trace, function, "__wrapped__", function.__wrapped__)
+        if code is _CONTEXT_MANAGER:
+            return contextlib.contextmanager(convert_function(inner))
+        decorated: InGradMode = function.__closure__[0].cell_contents
+        return partial(decorated.run, convert_function(inner))
+    if not is_users_function(function):
+        return partial(call_unconverted, function)
+    rewritten = converted(function) if may_be_rewritten(function) else None
+    if rewritten is None:
+        return partial(call_unconverted, expose(function))
+    if trace.is_outsider(function):
+        _guard_surroundings(function)
+    return rewritten
+
+
+def _guard_surroundings(function: FunctionType) -> None:
+    trace = current_trace()
+    for cell in function.__closure__ or ():
+        trace.guards.pin(cell)
+    for name in DEFAULTS:
+        if (defaults := getattr(function, name)) and not function.__module__.startswith("refrt."):
+            use(guard_entry(trace, function, name, defaults))
+
+
+def call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Its tensor ops are recorded all the same, but its reads and writes cannot be followed one by one."""
+    require_repeatable(function)
+    module = getattr(function, "__module__", None) or ""
+
+    def prepared(x: Any) -> Any:
+        if isinstance(x, Tensor):
+            return x
+        return TensorList(x) if module.startswith("refrt.") and is_grown(x) else expose(x)
+
+    return function(*map(prepared, args), **{key: prepared(x) for key, x in kwargs.items()})

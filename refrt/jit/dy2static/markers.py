@@ -1,0 +1,68 @@
+"""What a Python variable can hold in a trace, besides ordinary objects and tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple, NoReturn
+
+from refrt.ir import Location, Value, user_location
+from refrt.jit.dy2static.errors import ConversionError, refuse
+
+
+class Blank(Enum):
+    UNBOUND = "unbound"
+    """A variable, attribute or key that does not exist."""
+    NOTHING = "nothing"
+    """A value that nobody will look at on this path, such as a result before its `return`."""
+
+
+UNBOUND, NOTHING = Blank.UNBOUND, Blank.NOTHING
+
+
+@dataclass(eq=False)
+class Poison:
+    """Stands where no one value can serve every path. It is harmless until somebody reads it."""
+
+    problem: str
+    """Has `{}` where the user's name for the thing goes."""
+    remedy: str
+    at: Location
+
+    def refuse(self, name: str = "") -> NoReturn:
+        subject, reader = f"`{name}`" if name else "This value", user_location()
+        problem = self.problem.replace("{}", subject, 1)
+        also = "" if reader[:2] == self.at[:2] else f"It is needed here:\n{reader}\n"
+        raise ConversionError(f"{problem}\n{self.at}\n{also}To fix it, {self.remedy}.")
+
+
+@dataclass(eq=False)
+class Maybe:
+    """`value if present else otherwise`, where `otherwise` is None, a number or UNBOUND."""
+
+    value: Any
+    present: Any
+    otherwise: Any
+
+
+class Grown(NamedTuple):
+    """The contents of a Python list whose length only the running program knows."""
+
+    value: Value
+    holds_numbers: bool
+
+
+class Text:
+    """A string made from tensors: `function(*args)`, which has to wait until the program runs."""
+
+    def __init__(self, function: Any, *args: Any) -> None:
+        self.function, self.args = function, args
+
+    def _refuse(self, *_: object) -> NoReturn:
+        refuse(
+            "This string depends on a tensor's value, which is not known until the program runs.",
+            "only print it, log it, raise it or return it",
+        )
+
+    __eq__ = __ne__ = __lt__ = __gt__ = __len__ = __iter__ = __getitem__ = _refuse  # type: ignore[assignment]
+    __hash__ = __bool__ = __str__ = __int__ = __float__ = _refuse

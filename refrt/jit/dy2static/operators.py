@@ -1,0 +1,28 @@
+"""Everything that rewritten code can call. It knows this module as `_jst`."""
+
+from refrt.jit.dy2static.access import (
+    Attributes,
+    Items,
+    Updated,
+    get,
+    read_cell,
+    read_global,
+    will_write_cells,
+    will_write_globals,
+)  # fmt: skip
+from refrt.jit.dy2static.branches import and_, both, either, if_, not_, or_, truth
+from refrt.jit.dy2static.calls import call
+from refrt.jit.dy2static.effects import catching
+from refrt.jit.dy2static.errors import ESCAPES
+from refrt.jit.dy2static.loops import comprehend, for_, while_
+from refrt.jit.dy2static.markers import NOTHING
+from refrt.jit.dy2static.protocols import augment, binary, context, in_, is_, iterable, mapping
+from refrt.jit.dy2static.python_builtins import formatted, joined_text
+from refrt.jit.dy2static.reading import expose, read, use
+
+__all__ = [
+    "ESCAPES", "NOTHING", "Attributes", "Items", "Updated", "and_", "augment", "binary", "both", "call", "catching",
+    "comprehend", "context", "either", "expose", "for_", "formatted", "get", "if_", "in_", "is_", "iterable",
+    "joined_text", "mapping", "not_", "or_", "read", "read_cell", "read_global", "truth", "use", "while_",
+    "will_write_cells", "will_write_globals",
+]  # fmt: skip

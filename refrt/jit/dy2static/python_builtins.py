@@ -1,0 +1,253 @@
+"""Python's builtins, for arguments that are not known until the program runs."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+from refrt.core import Scalar, Tensor
+from refrt.core.control import require
+from refrt.core.operators import cast, elementwise
+from refrt.ir import FLOAT64, INT64
+from refrt.jit.dy2static import access, protocols, sequences
+from refrt.jit.dy2static.branches import if_, truth
+from refrt.jit.dy2static.errors import refuse
+from refrt.jit.dy2static.guards import Miss
+from refrt.jit.dy2static.loops import comprehend, for_
+from refrt.jit.dy2static.markers import NOTHING, UNBOUND, Maybe, Text
+from refrt.jit.dy2static.protocols import binary, iterable, special
+from refrt.jit.dy2static.reading import expose, is_grown, is_symbolic, settle, use
+from refrt.jit.dy2static.sequences import is_counted
+from refrt.jit.dy2static.tracer import current_trace
+from refrt.ops import pointwise
+
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    len: protocols.length,
+    bool: lambda x=False: truth(x),
+    setattr: access.set_attribute,
+    delattr: lambda owner, name: access.set_attribute(owner, name, UNBOUND),
+    os.getenv: lambda *args: expose(access.get(os, "environ")).get(*args),
+}
+
+
+def replaces(*builtins: Any) -> Callable[[Any], Any]:
+    """The replacement gets the builtin itself as its first argument."""
+
+    def register(replacement: Any) -> Any:
+        REPLACEMENTS.update({builtin: functools.partial(replacement, builtin) for builtin in builtins})
+        return replacement
+
+    return register
+
+
+@replaces(range)
+def _range(_: Any, *bounds: Any) -> Any:
+    bounds = tuple(map(settle, bounds))
+    return sequences.counted_range(*bounds) if any(isinstance(x, Tensor) for x in bounds) else range(*bounds)
+
+
+@replaces(enumerate, zip, reversed)
+def _combine(builtin: Any, *args: Any, **kwargs: Any) -> Any:
+    count = len(args) if builtin is zip else 1
+    parts, rest = [settle(x) for x in args[:count]], args[count:]
+    if any(map(is_counted, parts)):
+        counted = {
+            enumerate: sequences.counted_enumerate,
+            zip: sequences.counted_zip,
+            reversed: sequences.counted_reversed,
+        }
+        return counted[builtin](*parts, *rest, **kwargs)  # type: ignore[operator]
+    if builtin is reversed and special(parts[0], "__iter__"):
+        return reversed(list(iterable(parts[0])))
+    return builtin(*map(iterable, parts), *rest, **kwargs)
+
+
+@replaces(list, tuple, set, frozenset, iter)
+def _collect(builtin: Any, *args: Any) -> Any:
+    if builtin is list and args and is_counted(args[0]):
+        return comprehend(args[0], list)
+    return builtin(*map(iterable, args[:1]), *args[1:])
+
+
+@replaces(next)
+def _next(_: Any, iterator: Any, *default: Any) -> Any:
+    method = special(iterator, "__next__")
+    return method() if method and not default else next(iterable(iterator), *default)
+
+
+@replaces(sum)
+def _sum(_: Any, items: Any, start: Any = 0) -> Any:
+    def add(item: Any) -> None:
+        nonlocal start
+        access.will_write_cells(lambda: start)
+        start = binary("add", start, item)
+
+    for_(items, add)
+    return start
+
+
+@replaces(any, all)
+def _any_or_all(builtin: Any, items: Any) -> Any:
+    undecided: Any = True
+
+    def visit(item: Any) -> None:
+        nonlocal undecided
+        access.will_write_cells(lambda: undecided)
+        undecided = truth(item) if builtin is all else truth(item) ^ True
+
+    for_(items, visit, lambda: undecided)
+    return undecided if builtin is all else undecided ^ True
+
+
+@replaces(max, min)
+def _extreme(builtin: Any, *args: Any, key: Any = None, default: Any = NOTHING) -> Any:
+    items = list(iterable(args[0])) if len(args) == 1 else list(args)
+    if not items:
+        return builtin([]) if default is NOTHING else default
+    best, *others = [(key(item) if key else item, item) for item in map(settle, items)]
+    for other in others:
+        wins = binary("gt" if builtin is max else "lt", other[0], best[0])
+        best = if_(wins, lambda other=other: other, lambda best=best: best)  # type: ignore[misc]
+    return best[1]
+
+
+@replaces(int, float)
+def _number(builtin: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (args and isinstance(x := settle(args[0]), Tensor)):
+        return builtin(*map(expose, args), **kwargs)
+    x = Scalar.of(x)
+    if builtin is int and x.python_type is float:
+        require(abs(x) < 2.0**63, ValueError("cannot convert a NaN, infinite or huge float to an integer"))
+    return Scalar(cast(x, INT64 if builtin is int else FLOAT64)._data)
+
+
+@replaces(round)
+def _round(_: Any, x: Any, ndigits: Any = None) -> Any:
+    if not isinstance(x := settle(x), Scalar):
+        return round(expose(x), ndigits)
+    if ndigits is not None:
+        protocols.explain_failure(TypeError("`round` with digits is decimal arithmetic"), x)
+    return _number(int, elementwise(pointwise.ROUND, x))
+
+
+@replaces(divmod, pow)
+def _arithmetic(builtin: Any, a: Any, b: Any, *modulus: Any) -> Any:
+    if builtin is pow:
+        return pow(a, b, *modulus) if modulus else binary("pow", a, b)
+    return binary("floordiv", a, b), binary("mod", a, b)
+
+
+_MATH: dict[Any, Callable[..., Any]] = {
+    math.floor: lambda x: _number(int, elementwise(pointwise.FLOOR, x)),
+    math.ceil: lambda x: _number(int, elementwise(pointwise.CEIL, x)),
+    math.trunc: lambda x: _number(int, x),
+    math.fabs: abs,
+    math.pow: lambda x, y: x**y,
+    math.isnan: lambda x: x != x,
+    math.isinf: lambda x: abs(x) == math.inf,
+    math.isfinite: lambda x: abs(x) < math.inf,
+    math.log2: lambda x: _math(math.log, x) / math.log(2),
+    math.log10: lambda x: _math(math.log, x) / math.log(10),
+} | {
+    getattr(math, name): functools.partial(elementwise, getattr(pointwise, name.upper()))
+    for name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "atan2", "tanh", "erf")
+}
+
+
+@replaces(*_MATH)
+def _math(function: Any, *args: Any) -> Any:
+    args = tuple(map(settle, args))
+    if not any(isinstance(x, Tensor) for x in args):
+        return function(*args)
+    x, *others = (_number(float, x) for x in args)
+    if function is math.log and others:
+        return _math(math.log, x) / _math(math.log, *others)
+    if function in (math.sqrt, math.log):
+        require((x <= 0 if function is math.log else x < 0) ^ True, ValueError("math domain error"))
+    return _MATH[function](x, *others)
+
+
+def python_type(x: Any) -> type:
+    """The type that eager mode would see."""
+    return x.python_type if isinstance(x, Scalar) else str if type(x) is Text else type(x)
+
+
+@replaces(type)
+def _type(_: Any, *args: Any) -> Any:
+    return python_type(settle(args[0])) if len(args) == 1 else type(*args)
+
+
+@replaces(isinstance)
+def _isinstance(_: Any, x: Any, kinds: Any) -> Any:
+    if type(x) is Maybe:
+        current_trace().doubts_read.add(id(x))
+        return if_(x.present, lambda: _isinstance(_, x.value, kinds), lambda: isinstance(x.otherwise, kinds))
+    return (
+        issubclass(python_type(x), kinds)
+        if isinstance(x, Scalar | Text)
+        else isinstance(settle(x), use(kinds))
+    )
+
+
+@replaces(getattr, hasattr)
+def _attribute(builtin: Any, owner: Any, name: str, *default: Any) -> Any:
+    owner = settle(owner)
+    held = getattr(owner, "__dict__", {}).get(name)
+    if type(held) is Maybe and held.otherwise is UNBOUND and (default or builtin is hasattr):
+        return (
+            held.present if builtin is hasattr else if_(held.present, lambda: held.value, lambda: default[0])
+        )
+    try:
+        value = access.get(owner, name)
+    except AttributeError:
+        if builtin is getattr and not default:
+            raise
+        return default[0] if builtin is getattr else False
+    return value if builtin is getattr else True
+
+
+@replaces(id)
+def _id(_: Any, x: Any) -> int:
+    guards = current_trace().guards
+    if source := guards.sources.get(id(x := settle(x))):
+        guards.require(f"id({source.variable}) == {id(x)}", Miss(source.path, "the same object"))
+    return id(x)
+
+
+@replaces(str, repr, format)
+def text(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that makes a string: now if possible, else when the program runs."""
+    if any(map(is_symbolic, (args, kwargs))):
+        return Text(lambda args, kwargs: function(*args, **kwargs), snapshot(args), snapshot(kwargs))
+    return function(*map(expose, args), **{key: expose(x) for key, x in kwargs.items()})
+
+
+def snapshot(x: Any) -> Any:
+    """A copy that later in-place writes do not reach."""
+    if isinstance(x, Tensor):
+        return (Scalar if isinstance(x, Scalar) else Tensor)(current_trace().value(x))
+    if type(x) in (list, tuple) and not is_grown(x):
+        return type(x)(map(snapshot, use(x)))
+    return {key: snapshot(item) for key, item in use(x).items()} if type(x) is dict else x
+
+
+def formatted(x: Any, conversion: int, spec: Any) -> Any:
+    """One `{x!r:spec}` of an f-string."""
+    converter = {-1: None, ord("s"): str, ord("r"): repr, ord("a"): ascii}[conversion]
+    return text(format, text(converter, x) if converter else x, spec)
+
+
+def joined_text(*parts: Any) -> Any:
+    return text("".join, parts)
+
+
+@replaces(locals, globals, eval, exec, vars, breakpoint)
+def _frame_bound(builtin: Any, *args: Any) -> Any:
+    if builtin is vars and args:
+        return access.get(args[0], "__dict__")
+    refuse(
+        f"`{builtin.__name__}()` reaches variables in a way that cannot be followed.", "name the variables"
+    )

@@ -1,0 +1,199 @@
+"""What happens after each run: the function's writes are made for real, and its result is built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from refrt.core import Scalar, Tensor, assign
+from refrt.core.grad_mode import GradMode
+from refrt.core.tape import FREED, Step, Track
+from refrt.core.views import View, base_of
+from refrt.ir import Location, Role, TensorType, Value
+from refrt.jit.dy2static.assemble import Assembler
+from refrt.jit.dy2static.contents import SEQUENCES, Contents, contents, install, is_plain_dict, put
+from refrt.jit.dy2static.errors import refuse
+from refrt.jit.dy2static.frozen import Freezer, Leaf
+from refrt.jit.dy2static.guards import Miss, shares_base
+from refrt.jit.dy2static.journal import OVERRIDE
+from refrt.jit.dy2static.markers import UNBOUND
+from refrt.jit.dy2static.recorder import FullTrace
+from refrt.ops.marks import DETACH
+
+
+class Finisher(Assembler):
+    """Writes `finish(out, found)`. `found` holds the outside objects, as this call's guard function found them."""
+
+    trace: FullTrace
+
+    def __init__(self, trace: FullTrace, at: Location) -> None:
+        super().__init__(trace, at)
+        self.objects: list[str] = []
+        self.assigned: list[str] = []
+        self.roles: tuple[Role, ...] = ()
+        self.leaves: list[Leaf] = []
+        self.spent = _depending_on(trace)
+
+    def function(self, result: Any) -> Callable[..., Any]:
+        returned = self.expression(result, "the result")
+        outputs = len(self.values)
+        self._write_tensors()
+        for owner, before in list(self.trace.journal.originals.values()):
+            self._write_object(owner, before)
+        self._link_views()
+        self._require_leaves_work()
+        self.roles = tuple("output" if k < outputs else "state" for k in range(len(self.values)))
+        return self.code.function("finish", "out, found", [*self.code.lines, f"return {returned}"])
+
+    def outsider(self, x: Any) -> str:
+        variable = self.trace.guards.sources[id(x)].variable
+        self.objects.append(variable)
+        return f"found[{len(self.objects) - 1}]"
+
+    def leaf(self, leaf: Leaf) -> str:
+        """A tensor that is a leaf, or whose graph is spent, needs no backward program."""
+        self.leaves.append(leaf)
+        if leaf.value not in self.spent and not self._is_own_leaf(leaf):
+            return super().leaf(leaf)
+        made = super().leaf(replace(leaf, value=self._detached(leaf.value)))
+        if isinstance(leaf.value.type, TensorType):
+            statement = f"{made}._track = {self.code.constant(_spent_track)}()"
+            self.code.lines.append(f"{made}.stop_gradient = False" if self._is_own_leaf(leaf) else statement)
+        return made
+
+    def _is_own_leaf(self, leaf: Leaf) -> bool:
+        return self.trace.leaves.get(leaf.value) is leaf.original
+
+    def _detached(self, value: Value) -> Value:
+        return value if value.stop_gradient else self.trace.apply(DETACH, [Tensor(value)])._data
+
+    def _write_tensors(self) -> None:
+        trace, written = self.trace, {}
+        for (tensor, _), argument in list(zip(trace.inputs, trace.builder.region.arguments)):
+            if id(tensor) in trace.stand_ins and id(tensor) not in written:
+                trace.require_sound(trace.stand_ins[id(tensor)], argument.name)
+                if (value := trace.value(tensor)) is not argument:
+                    written[id(tensor)] = tensor
+                    self._write_tensor(tensor, value, argument)
+        if written:
+            self._require_separate_bases(list(written.values()))
+
+    def _write_tensor(self, tensor: Tensor, value: Value, argument: Value) -> None:
+        target = self.code.bind(self.outsider(tensor))
+        if not (value.stop_gradient or value in self.trace.leaves or value in self.spent):
+            self.code.lines.append(f"{self.code.constant(_write)}({target}, {self.output(value)}, True)")
+            return
+        new = self.output(self._detached(value))
+        self.code.lines += [
+            f"if {target}._view is None and type({target}._data) is type({new}._data): {target}._data = {new}._data",
+            f"else: {self.code.constant(_write)}({target}, {new}, False)",
+        ]
+        if value.stop_gradient and not argument.stop_gradient or len(self._arguments_of(tensor)) > 1:
+            self.code.lines.append(f"{target}.stop_gradient = {value.stop_gradient}")
+
+    def _arguments_of(self, tensor: Tensor) -> list[Tensor]:
+        return [other for other, _ in self.trace.inputs if other is tensor]
+
+    def _require_separate_bases(self, written: list[Tensor]) -> None:
+        """The program treats its inputs as separate, so a write to one would not show in a view of it."""
+        guards = self.trace.guards
+        inputs = [guards.sources[key].held for key in self.trace.stand_ins]
+        if shares_base(written, inputs):
+            refuse(
+                "One input is changed in place, and another is a view of it.", "`clone()` the view", self.at
+            )
+        names = ("".join(f"{guards.sources[id(x)].variable}, " for x in group) for group in (written, inputs))
+        guards.require(
+            "not shares_base(({}), ({}))".format(*names), Miss("an input", "separate from the others")
+        )
+
+    def _write_object(self, owner: Any, before: Contents) -> None:
+        trace, guards = self.trace, self.trace.guards
+        now, keys = trace.journal.snapshot(owner), trace.journal.written.get(id(owner), {})
+        changed = [
+            key
+            for key in before | now | keys
+            if key in keys or before.get(key, UNBOUND) is not now.get(key, UNBOUND)
+        ]
+        if not changed and (not is_plain_dict(owner) or list(before) == list(now)):
+            return
+        path, constant = guards.sources[id(owner)].path, self.code.constant
+        trace.require_sound(owner, path)
+        if OVERRIDE in now:
+            grown = self._expression(Freezer(trace, opens_outsiders=True)(owner), path)
+            self.code.lines.append(f"{self.outsider(owner)}[:] = {grown}")
+        elif isinstance(owner, SEQUENCES) and not guards.has_contents(owner):  # It was only appended to.
+            self.code.lines.append(
+                f"{self.outsider(owner)}.extend({self.expression(owner[len(before) :], path)})"
+            )
+        elif guards.has_contents(owner):
+            self.code.lines.append(
+                f"{constant(install)}({self.outsider(owner)}, {self.expression(contents(owner), path)})"
+            )
+        else:
+            for key in changed:
+                self.assigned.append(name := guards.entry(owner, key)[1])
+                new, target = self.expression(now.get(key, UNBOUND), name), self.outsider(owner)
+                is_grad = isinstance(owner, Tensor) and key == "_grad"
+                statement = f"{constant(put)}({target}, {self.expression(key)}, {new})"
+                self.code.lines.append(f"{target}._grad = {new}" if is_grad else statement)
+
+    def _link_views(self) -> None:
+        """A result that is a view of an input, or of another result, must still be one afterwards."""
+        for leaf in self.leaves:
+            view = leaf.original._view if isinstance(leaf.original, Tensor) else None
+            if (
+                view is None
+                or isinstance(leaf.original, Scalar)
+                or any(step.bounds for step in view.route.steps())
+            ):
+                continue
+            base = base_of(leaf.original)
+            if base is not leaf.original and (self.trace.is_outsider(base) or id(base) in self.freeze.done):
+                link = partial(
+                    View.of,
+                    route=view.route,
+                    passes_gradient=view.passes_gradient,
+                    is_detached=view.held is not base,
+                )
+                self.code.lines.append(
+                    f"{self.variables[leaf]}._view = {self.code.constant(link)}({self.expression(base)})"
+                )
+
+    def _require_leaves_work(self) -> None:
+        if any(map(self._is_own_leaf, self.leaves)) and any(not value.stop_gradient for value in self.values):
+            refuse(
+                "A tensor that this function makes into a leaf is handed out beside others that may depend on it.",
+                "make it outside, and pass it in",
+                self.at,
+            )
+
+
+def _depending_on(trace: FullTrace) -> set[Value]:
+    """The values whose gradient would have to go through a node that `backward()` has used up."""
+    spent: set[Value] = set()
+    for node in trace.builder.region.nodes if trace.spent else ():
+        if node in trace.spent or not spent.isdisjoint(node.operands):
+            spent.update(
+                value for value in node.results if not value.stop_gradient and value not in trace.leaves
+            )
+    return spent
+
+
+def _write(target: Tensor, new: Tensor, with_gradient: bool) -> None:
+    with GradMode(with_gradient):
+        assign(target, new)
+
+
+class _Spent(Step):
+    def pull(self, arrived: dict[Track, Tensor], wanted: Sequence[bool]) -> Sequence[Any]:
+        raise RuntimeError(FREED)
+
+
+_SPENT = _Spent([Track()])
+
+
+def _spent_track() -> Track:
+    return Track(_SPENT)
