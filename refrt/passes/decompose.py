@@ -7,6 +7,7 @@ makes one kernel of them, together with whatever comes before and after.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,9 +15,23 @@ import numpy as np
 from refrt.ir import INT64, Node, Op, Program, Value
 from refrt.ops import Primitive
 from refrt.ops.indexing import Nonzero, Put
-from refrt.ops.layout import Expand, Reshape, take_slice
+from refrt.ops.layout import Expand, Reshape, Slice, take_slice
 from refrt.ops.linalg import MatMul
-from refrt.ops.pointwise import EQUAL, EXP, LOG, NOT_EQUAL, OR, POW, SQRT, WHERE, Cast, Pointwise
+from refrt.ops.pointwise import (
+    ADD,
+    EQUAL,
+    EXP,
+    LOG,
+    MULTIPLY,
+    NOT_EQUAL,
+    OR,
+    POW,
+    SQRT,
+    SUBTRACT,
+    WHERE,
+    Cast,
+    Pointwise,
+)  # fmt: skip
 from refrt.ops.reductions import (
     ArgExtreme,
     ArgMax,
@@ -45,14 +60,22 @@ class Peak(Max):
 
 def decompose(program: Program) -> Program:
     """Afterwards every reduction keeps its axes, so its result lines up with its operand."""
-    return _Decomposer().program(program)
+    return _Decomposer(program).program(program)
 
 
 class _Decomposer(Rewriter):
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.only_sliced = _only_sliced(program)
+        """Cheap pointwise results, old and new, that nobody needs whole."""
+
     def node(self, node: Node, operands: list[Value]) -> list[Value]:
         if not isinstance(node.op, Primitive) or not node.op.skeleton or not operands:
             return super().node(node, operands)
-        return [self.apply(node.op, *operands)]
+        result = self.apply(node.op, *operands)
+        if node.results[0] in self.only_sliced and result.producer and result.producer.op == node.op:
+            self.only_sliced.add(result)
+        return [result]
 
     def apply(self, op: Primitive, /, *operands: Value) -> Value:
         """The ops that a rule makes come back through here, so rules can build on each other."""
@@ -79,6 +102,8 @@ class _Decomposer(Rewriter):
                 return replace(op, keepdim=True)(x).reshape(kept)
             case MatMul(transpose_x=False):
                 return _matrix_times_vector(op, x, *others)
+            case Slice() if x.item in self.only_sliced and not others:
+                return _sliced_first(op, x)
             case Reshape():
                 return _shortened(op, x, others)
             case Pointwise():
@@ -122,6 +147,31 @@ def _shortened(op: Reshape, x: Term, sizes: tuple[Term, ...]) -> Term | None:
     if earlier and isinstance(earlier.op, Reshape) and x.type.size is not None and _static(earlier.operands):
         return op(Term(x.applier, earlier.operands[0]), *sizes)
     return None
+
+
+def _only_sliced(program: Program) -> set[Value]:
+    regions = [program.body, *(region for node in program.body.walk() for region in node.regions)]
+    whole, sliced = {result for region in regions for result in region.results}, set()
+    distances: Counter[Value] = Counter()  # Each slice gets its own copy of a chain, so chains are short.
+    for node in (node for region in regions for node in reversed(region.nodes)):
+        is_cheap = node.op in (ADD, SUBTRACT, MULTIPLY) and _static(node.operands)
+        if is_cheap and node.results[0] not in whole and (distance := distances[node.results[0]]) < 3:
+            sliced.add(node.results[0])
+            for operand in node.operands:
+                distances[operand] = max(distances[operand], distance + 1)
+        elif not isinstance(node.op, Slice) or len(node.operands) > 1:
+            whole.update(node.operands)
+    return sliced
+
+
+def _sliced_first(op: Slice, x: Term) -> Term:
+    """A slice of a sum is a sum of slices, which can be fused with its users: think of an LSTM's gates."""
+    operands = []
+    for operand in (Term(x.applier, value) for value in x.item.producer.operands):
+        axis = op.axis - x.type.rank + operand.type.rank
+        is_stretched = axis < 0 or operand.type.shape[axis] != x.type.shape[op.axis]
+        operands.append(operand if is_stretched else replace(op, axis=axis)(operand))
+    return x.item.producer.op(*operands)
 
 
 def _small_power(x: Term, exponent: Term) -> Term | None:

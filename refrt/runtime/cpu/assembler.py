@@ -6,20 +6,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refrt.runtime.capture.plan import ARENA, Branch, Command, Launch, Plan
+from refrt.runtime.capture.memory import ALIGNMENT
+from refrt.runtime.capture.plan import ARENA, Branch, Command, Launch, Plan, Repeat, launches
 from refrt.runtime.progress import CompileProgress
 from refrt_kernels.cpu import layout as at
 from refrt_kernels.cpu.loops import nest_kernel, routine_kernel
 from refrt_kernels.cpu.source import CpuKernel, useful_threads
 from refrt_kernels.cpu.threads import POOL
-from refrt_kernels.cpu.tiles import product_kernel
+from refrt_kernels.cpu.tiles import packing_kernel, product_kernel
+from refrt_kernels.cpu.tiling import Tiling
 from refrt_kernels.description import Kernel, Nest, Product
 from refrt_kernels.views import View
 
+MAX_PACKED_BYTES = 8 << 20
+"""A larger matrix does not stay in the caches from one iteration to the next."""
 
-def cpu_kernel(kernel: Kernel) -> CpuKernel:
+
+def cpu_kernel(kernel: Kernel, packed: View | None = None) -> CpuKernel:
     if isinstance(kernel, Product):
-        return product_kernel(kernel, POOL.threads)
+        return product_kernel(Tiling(kernel, POOL.threads), packed)
     return nest_kernel(kernel) if isinstance(kernel, Nest) else routine_kernel(kernel)
 
 
@@ -38,12 +43,13 @@ class Assembly:
         start = len(self._code)
         self._arguments: list[int] = []
         self._relocations: list[int] = []
+        self._packed: dict[Kernel, View] = {}
+        self.status_start = plan.arena_bytes
+        """The arena has the plan's temporaries, the packed matrices, the status word and the addresses."""
         with CompileProgress(len(plan.launches)) as self._progress:
             self.emit(plan.commands)
         self.instruction(at.STOP)
 
-        self.status_start = plan.arena_bytes
-        """The status word and then the address table lie behind the temporaries."""
         slots = self._first_table + len(self.tables)
         self.workspace_bytes = self.status_start + 8 * (1 + slots)
         header = (
@@ -66,8 +72,11 @@ class Assembly:
     def emit(self, commands: Sequence[Command]) -> None:
         for command in commands:
             if isinstance(command, Launch):
-                self.launch(cpu_kernel(command.kernel))
+                self.launch(cpu_kernel(command.kernel, self._packed.get(command.kernel)))
+                self._progress.advance()
                 continue
+            if isinstance(command, Repeat):
+                self.pack_before(command)
             test, condition = len(self._code), command.condition
             skip = self.instruction(at.JUMP_UNLESS, 0, condition.memory.slot, condition.start)
             self.emit(command[1])
@@ -77,6 +86,20 @@ class Assembly:
                 self.emit(command.otherwise)
                 self._code[jump] = len(self._code)
 
+    def pack_before(self, loop: Repeat) -> None:
+        """A matrix that a loop does not change is packed once, not in every iteration."""
+        kernels = [launch.kernel for launch in launches(loop.body)]
+        written = {view.home for kernel in kernels for view in kernel.writes}
+        for kernel in kernels:
+            if isinstance(kernel, Product) and kernel.b.home not in written and kernel not in self._packed:
+                tiling = Tiling(kernel, POOL.threads)
+                packed = View.new(kernel.b.dtype, (tiling.depth, tiling.padded_columns))
+                if tiling.batches == 1 and packed.memory.nbytes <= MAX_PACKED_BYTES:
+                    packed.memory.slot, packed.memory.start = ARENA, self.status_start
+                    self.status_start += -(-packed.memory.nbytes // ALIGNMENT) * ALIGNMENT
+                    self._packed[kernel] = packed
+                    self.launch(packing_kernel(tiling, packed))
+
     def launch(self, kernel: CpuKernel) -> None:
         for view, array in kernel.tables.items():
             view.memory.slot = self._first_table + len(self.tables)
@@ -84,7 +107,6 @@ class Assembly:
         threads = min(useful_threads(kernel.cycles, POOL.threads), -(-kernel.jobs // kernel.grain))
         self.uses_threads |= threads > 1
         function, arguments = kernel.address(self._progress.compiling), 8 * len(self._arguments)
-        self._progress.advance()
         second = self.instruction(
             at.RUN, function, arguments, kernel.jobs, kernel.grain, threads, int(kernel.cycles)
         )
