@@ -36,7 +36,7 @@ def composite(function: Function) -> Function:
             bound.arguments.update(zip(tensors, inputs))
             return function(*bound.args, **bound.kwargs)
 
-        op = Composite(function.__name__, settings, tuple(tensors))
+        op = Composite(function.__name__.lstrip("_"), settings, tuple(tensors))
         return state.trace.composite(op, list(tensors.values()), body)
 
     return cast(Function, call)

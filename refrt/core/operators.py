@@ -19,11 +19,21 @@ from refrt.ops.pointwise import Cast, Pointwise
 
 _PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
 _DIVISIONS = (pointwise.DIVIDE, pointwise.FLOOR_DIVIDE, pointwise.REMAINDER)
+_KEEP_NATURAL: dict[Pointwise, Callable[..., bool]] = {
+    pointwise.ADD: all, pointwise.MULTIPLY: all, pointwise.FLOOR_DIVIDE: all, pointwise.MINIMUM: all,
+    pointwise.MAXIMUM: any, pointwise.REMAINDER: lambda naturals: list(naturals)[1],
+}  # fmt: skip
+"""Which operands must be ints >= 0 for the result to be one."""
 
 
 def is_number(x: object) -> bool:
     """Is it a Python number, now or when the program runs?"""
     return isinstance(x, int | float | Scalar | np.number | np.bool_)
+
+
+def is_natural(x: object) -> bool:
+    """Is it certain already that it is an int >= 0?"""
+    return x.is_natural if isinstance(x, Scalar) else isinstance(x, int) and x >= 0
 
 
 def cast(x: Any, dtype: DType) -> Tensor:
@@ -84,7 +94,11 @@ def _python_arithmetic(op: Pointwise, *operands: Any) -> Tensor:
         elif last < 0:
             dtype = FLOAT64
     result = apply(op, *(cast(x, dtype) for x in operands))
-    return Scalar(result._data) if any(isinstance(x, Scalar) for x in operands) else result
+    if not any(isinstance(x, Scalar) for x in operands):
+        return result
+    number, suffices = Scalar(result._data), _KEEP_NATURAL.get(op)
+    number.is_natural = result.dtype == INT64 and suffices is not None and suffices(map(is_natural, operands))
+    return number
 
 
 def _binary(op: Pointwise, reflected: bool = False) -> Callable[[Tensor, Any], Any]:

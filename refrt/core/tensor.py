@@ -104,10 +104,12 @@ class Tensor:
         """A size that only the running program knows is a `Scalar`, never -1."""
         if state.trace is None:
             return list(self._data.shape)
-        return [
-            Scalar(state.trace.apply(layout.Size(axis), [self])._data) if size is None else size
-            for axis, size in enumerate(self.type.shape)
-        ]
+        sizes: list[Any] = list(self.type.shape)
+        for axis, size in enumerate(sizes):
+            if size is None:
+                sizes[axis] = size = Scalar(state.trace.apply(layout.Size(axis), [self])._data)
+                size.is_natural, size.origin = True, (self._current()._data, axis)
+        return sizes
 
     @property
     def name(self) -> str:
@@ -236,13 +238,19 @@ class Scalar(Tensor):
     beside a real tensor it takes that tensor's dtype.
     """
 
+    is_natural = False
+    """Is it certainly an int >= 0? Then, as a size or a bound, it needs no check and no wrapping."""
+    origin: tuple[Value, int] | None = None
+    """The value and the axis whose size it is. Two scalars with one origin are equal."""
+
     @classmethod
     def of(cls, tensor: Tensor) -> Scalar:
         """What `tensor.item()` gives."""
         if tensor.type.size not in (1, None):
             raise ValueError(f"only a tensor with one element can stand for a number, not {tensor.type}")
         wide = {"b": "bool", "f": "float64"}.get(tensor.dtype.kind, "int64")
-        return cls(tensor.detach().reshape([]).astype(wide)._current()._data)
+        tensor = tensor.detach() if tensor.dtype.kind == "f" else tensor
+        return cls((tensor.reshape([]) if tensor.ndim else tensor).astype(wide)._current()._data)
 
     @property
     def python_type(self) -> Any:

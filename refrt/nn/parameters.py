@@ -1,0 +1,69 @@
+"""Making parameters."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from refrt import tensor
+from refrt.core import Parameter
+from refrt.core.dtypes import as_dtype
+from refrt.nn.initializer import GLOBAL_INITIALIZERS, Constant, Initializer, XavierUniform
+
+_counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
+
+
+def unique_name(prefix: str) -> str:
+    """Numbered as in Paddle (`linear_0.w_0`), because optimizer checkpoints go by these names."""
+    return f"{prefix}_{next(_counters[prefix])}"
+
+
+@dataclass
+class ParamAttr:
+    """How one parameter is named, initialised and trained."""
+
+    name: str | None = None
+    initializer: Any = None
+    learning_rate: float = 1.0
+    regularizer: Any = None
+    trainable: bool = True
+    do_model_average: bool = True
+    need_clip: bool = True
+
+
+def _as_attr(attr: Any) -> ParamAttr:
+    if attr is None or attr is True or isinstance(attr, str):
+        return ParamAttr(attr if isinstance(attr, str) else None)
+    if isinstance(attr, Initializer):
+        return ParamAttr(initializer=attr)
+    if not isinstance(attr, ParamAttr):
+        raise TypeError(f"expected a ParamAttr, an initializer, a name, a bool or None, not {attr!r}")
+    return attr
+
+
+def create_parameter(
+    shape: Sequence[int],
+    dtype: Any,
+    name: str | None = None,
+    attr: Any = None,
+    is_bias: bool = False,
+    default_initializer: Any = None,
+) -> Any:
+    """A new parameter, or None if `attr` is False."""
+    return new_parameter("create_parameter", shape, dtype, name if attr is None else attr, is_bias, default_initializer)
+
+
+def new_parameter(owner: str, shape: Sequence[int], dtype: Any, attr: Any, is_bias: bool, default: Any) -> Any:
+    if attr is False:
+        return None
+    attr = _as_attr(attr)
+    name = attr.name or unique_name(f"{owner}.{'b' if is_bias else 'w'}")
+    parameter: Any = Parameter(tensor.zeros(shape, as_dtype(dtype)), name, attr.trainable)
+    initializer = attr.initializer or GLOBAL_INITIALIZERS["bias" if is_bias else "weight"] or default
+    (initializer or (Constant() if is_bias else XavierUniform()))(parameter)
+    parameter.optimize_attr = {"learning_rate": attr.learning_rate}
+    parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
+    return parameter

@@ -1,0 +1,48 @@
+"""Questions about tensors and dtypes that need no computation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from refrt.core import Tensor
+from refrt.core.dtypes import as_dtype
+from refrt.tensor.creation import to_tensor
+from refrt.tensor.methods import PRINT_OPTIONS
+
+
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, Tensor)
+
+
+def is_floating_point(x: Tensor) -> bool:
+    return x.dtype.kind == "f"
+
+
+def is_integer(x: Tensor) -> bool:
+    return x.dtype.kind in "iu"
+
+
+def is_empty(x: Tensor) -> Tensor:
+    return to_tensor(x.size == 0)
+
+
+def finfo(dtype: Any) -> Any:
+    return np.finfo(as_dtype(dtype))
+
+
+def iinfo(dtype: Any) -> Any:
+    return np.iinfo(as_dtype(dtype))
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: int | None = None,
+    edgeitems: int | None = None,
+    sci_mode: bool | None = None,
+    linewidth: int | None = None,
+) -> None:
+    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "max_line_width": linewidth}
+    given["suppress_small"] = None if sci_mode is None else not sci_mode
+    PRINT_OPTIONS.update({key: value for key, value in given.items() if value is not None})

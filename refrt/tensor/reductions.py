@@ -1,0 +1,180 @@
+"""Functions that combine the elements along axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from refrt.core import Tensor, apply, composite
+from refrt.core.dtypes import as_dtype
+from refrt.core.operators import cast
+from refrt.ir import BOOL, FLOAT32, INT64
+from refrt.ops import reductions as ops
+from refrt.tensor.arithmetic import exp, isfinite, isnan, log, sqrt, where
+from refrt.tensor.joining import concat
+from refrt.tensor.sizes import Axes, as_axes, as_axis, filled, larger, product, replaced, reshaped, sliced
+
+
+def _axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
+    """In ascending order. None and `[]` mean all."""
+    if axis is None or (isinstance(axis, list | tuple) and not axis):
+        return tuple(range(x.ndim))
+    return (as_axis(axis, x.ndim),) if type(axis) is int and x.ndim else tuple(sorted(as_axes(axis, x.ndim)))
+
+
+def _count(x: Tensor, axis: Axes) -> Any:
+    sizes = x.shape
+    return product([sizes[each] for each in _axes(x, axis)])
+
+
+def _summable(x: Tensor, dtype: Any) -> Tensor:
+    if dtype is not None:
+        return cast(x, as_dtype(dtype))
+    return x if x.dtype.kind == "f" else cast(x, INT64)
+
+
+def sum(x: Tensor, axis: Axes = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
+    x = _summable(x, dtype)
+    if x.dtype == "float16":  # Halves lose whole numbers above 2048.
+        return cast(sum(x, axis, FLOAT32, keepdim), x.dtype)
+    return apply(ops.Sum(_axes(x, axis), bool(keepdim)), x)
+
+
+def prod(x: Tensor, axis: Axes = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    x = x if dtype is None and x.dtype != BOOL else _summable(x, dtype)
+    return apply(ops.Prod(_axes(x, axis), bool(keepdim)), x)
+
+
+@composite
+def mean(x: Tensor, axis: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    x = x if dtype is None else cast(x, as_dtype(dtype))
+    if x.dtype == "float16":
+        return cast(sum(x, axis, FLOAT32, keepdim) / _count(x, axis), x.dtype)
+    return sum(x, axis, None, keepdim) / _count(x, axis)
+
+
+def max(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    """Every element that ties gets the whole gradient."""
+    return apply(ops.Max(_axes(x, axis), bool(keepdim)), x)
+
+
+def min(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return apply(ops.Min(_axes(x, axis), bool(keepdim)), x)
+
+
+def _shared(extreme: Any, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
+    """The elements that tie share the gradient."""
+    best = extreme(x, axis, keepdim)
+    if x.dtype.kind != "f":
+        return best
+    ties, fixed = sum(x == extreme(x, axis, True), axis, x.dtype, keepdim), best.detach()
+    return where(isfinite(fixed), fixed + (best - fixed) / ties.clip(min=1), best)
+
+
+@composite
+def amax(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return _shared(max, x, axis, keepdim)
+
+
+@composite
+def amin(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return _shared(min, x, axis, keepdim)
+
+
+def count_nonzero(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return sum(cast(x, BOOL), axis, None, keepdim)
+
+
+@composite
+def any(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return count_nonzero(x, axis, keepdim) > 0  # Unlike a maximum, a count exists for no elements too.
+
+
+@composite
+def all(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return count_nonzero(~cast(x, BOOL), axis, keepdim) == 0
+
+
+def equal_all(x: Tensor, y: Tensor) -> Tensor:
+    if x.ndim != y.ndim:
+        return filled([], False, BOOL)
+    same_shape: Any = True
+    for axis, (a, b) in enumerate(zip(x.shape, y.shape)):
+        same_shape = same_shape & (a == b)
+        x, y = x[(slice(None),) * axis + (slice(b),)], y[(slice(None),) * axis + (slice(a),)]
+    return all(x == y) & same_shape
+
+
+def _position(op: Any, x: Tensor, axis: int | None, keepdim: bool, dtype: Any) -> Tensor:
+    sizes = x.shape
+    if axis is None or not sizes:
+        found, kept = apply(op(0), x if len(sizes) == 1 else reshaped(x, [product(sizes)])), [1] * len(sizes)
+    else:
+        axis = as_axis(axis, len(sizes))
+        found, kept = apply(op(axis), x), replaced(sizes, axis, 1)
+    return cast(reshaped(found, kept) if keepdim else found, as_dtype(dtype))
+
+
+def argmax(x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
+    return _position(ops.ArgMax, x, axis, keepdim, dtype)
+
+
+def argmin(x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
+    return _position(ops.ArgMin, x, axis, keepdim, dtype)
+
+
+@composite
+def var(
+    x: Tensor, axis: Axes = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
+) -> Tensor:
+    centred = x - mean(x, axis, True)
+    freedom = larger(_count(x, axis) - (correction if unbiased is None else int(unbiased)), 0)
+    return sum(centred * centred, axis, None, keepdim) / freedom
+
+
+def std(x: Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
+    return sqrt(var(x, axis, unbiased, keepdim))
+
+
+@composite
+def logsumexp(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    peak = max(x.detach(), axis, True)
+    peak = where(isfinite(peak), peak, 0)
+    total = log(sum(exp(x - peak), axis, None, keepdim))
+    return total + (peak if keepdim else reshaped(peak, total.shape))
+
+
+def nansum(x: Tensor, axis: Axes = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
+    return sum(where(isnan(x), 0, x), axis, dtype, keepdim)
+
+
+def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return nansum(x, axis, None, keepdim) / count_nonzero(~isnan(x), axis, keepdim)
+
+
+def _scanned(op: Any, x: Tensor, axis: int | None) -> Tensor:
+    if axis is None:
+        return apply(op(0), reshaped(x, [product(x.shape)]))
+    return apply(op(as_axis(axis, x.ndim)), x) if x.ndim else x.clone()
+
+
+def cumsum(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
+    return _scanned(ops.CumSum, _summable(x, dtype), axis)
+
+
+def cumprod(x: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
+    return _scanned(ops.CumProd, x if dtype is None else cast(x, as_dtype(dtype)), dim)
+
+
+def diff(
+    x: Tensor, n: int = 1, axis: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    axis = as_axis(axis, x.ndim)
+    if n < 1:
+        raise ValueError(f"diff needs n >= 1, got {n}")
+    if prepend is not None or append is not None:
+        x = concat([part for part in (prepend, x, append) if part is not None], axis)
+    for _ in range(n):
+        length = larger(x.shape[axis] - 1, 0)
+        later, earlier = sliced(x, axis, 1, length), sliced(x, axis, 0, length)
+        x = later ^ earlier if x.dtype == BOOL else later - earlier
+    return x
