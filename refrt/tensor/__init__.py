@@ -1,12 +1,13 @@
 """Paddle's tensor functions, composed from primitives. Importing this gives Tensor its methods."""
 
-from refrt.tensor import arithmetic, creation, joining, methods, products, queries, random, reductions, shaping
+from refrt.tensor import arithmetic, creation, gathering, joining, matrices, methods, products, queries, random, reductions, shaping, sorting
 from refrt.tensor.publishing import in_place, missing_names, publish
 
 _IN_PLACE = """
     abs acos add addmm asin atan bitwise_and bitwise_not bitwise_or bitwise_xor ceil clip cos cosh cumprod cumsum
     divide erf exp expm1 floor floor_divide frac lerp log log10 log1p log2 logit masked_fill mod multiply
     nan_to_num neg pow reciprocal remainder round rsqrt scale sigmoid sin sinh sqrt square subtract tan tanh trunc
+    index_add index_fill index_put masked_scatter put_along_axis scatter scatter_add tril triu
 """
 _NOT_METHODS = """
     arange as_tensor assign broadcast_shape column_stack dstack einsum empty empty_like eye finfo from_dlpack
@@ -15,7 +16,7 @@ _NOT_METHODS = """
     vstack zeros zeros_like
 """
 
-__all__ = publish(globals(), arithmetic, creation, joining, products, queries, random, reductions, shaping)
+__all__ = publish(globals(), arithmetic, creation, gathering, joining, matrices, products, queries, random, reductions, shaping, sorting)
 for _name in _IN_PLACE.split():
     globals()[f"{_name}_"] = in_place(globals()[_name])
     __all__.append(f"{_name}_")

@@ -221,3 +221,9 @@ def as_index(index: Tensor) -> Tensor:
     if index.dtype.kind not in "iu":
         raise TypeError(f"indices must be integers, not {index.type}")
     return cast(index, INT64)
+
+
+def never_negative(ids: Tensor, count: Size) -> Tensor:
+    """An id, unlike an index, does not count from the end. Moving it below `-count` makes the lookup raise."""
+    ids = as_index(ids)
+    return apply(pointwise.WHERE, ids < 0, ids - count, ids)

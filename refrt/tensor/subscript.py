@@ -23,7 +23,7 @@ from refrt.tensor.sizes import require_shape, reshaped, select, smaller
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
-    part, axis, index = _locate(x, key)
+    part, axis, index = locate(x, key)
     if index is not None:
         return apply(indexing.Take(axis), part, index)
     return view(marks.IDENTITY, x) if part is x else part
@@ -37,7 +37,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
         mask = unsqueeze(key, [-1] * (x.ndim - key.ndim)) if key.ndim < x.ndim else key
         assign(x, apply(pointwise.WHERE, mask, reshaped(value, []) if value.ndim else value, x))
         return
-    part, axis, index = _locate(x, key)
+    part, axis, index = locate(x, key)
     if index is not None:
         part = view(indexing.Take(axis), part, index)
     if value.ndim > part.ndim:
@@ -45,7 +45,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     assign(part, fitted(value, part.shape))
 
 
-def _locate(x: Tensor, key: Any) -> tuple[Tensor, int, Tensor | None]:
+def locate(x: Tensor, key: Any) -> tuple[Tensor, int, Tensor | None]:
     """A view of `x`, and the index that is still to be taken along one of its axes, if any."""
     axis, tensors = 0, {}
     for item in _items(x, key):

@@ -16,7 +16,7 @@ from refrt.ops.indexing import Take
 from refrt.tensor import random
 from refrt.tensor.arithmetic import masked_fill, sqrt, where
 from refrt.tensor.products import einsum, matmul
-from refrt.tensor.sizes import Axes, as_axes, as_count, as_index, as_number, is_known, one_of, positions
+from refrt.tensor.sizes import Axes, as_axes, as_count, as_number, is_known, never_negative, one_of, positions
 from refrt.tensor.sizes import require_rank, shown
 
 
@@ -60,14 +60,8 @@ def embedding(
 
 @composite
 def _embedding(x: Tensor, weight: Tensor, padding_idx: int | None) -> Tensor:
-    rows = apply(Take(0), weight, _never_negative(x, weight.shape[0]))
+    rows = apply(Take(0), weight, never_negative(x, weight.shape[0]))
     return rows if padding_idx is None else where((x == padding_idx).unsqueeze(-1), 0, rows)
-
-
-def _never_negative(ids: Tensor, count: Size) -> Tensor:
-    """An id, unlike an index, does not count from the end. Moving it below `-count` makes the lookup raise."""
-    ids = as_index(ids)
-    return where(ids < 0, ids - count, ids)
 
 
 def one_hot(x: Tensor, num_classes: Size = -1) -> Tensor:
@@ -78,7 +72,7 @@ def one_hot(x: Tensor, num_classes: Size = -1) -> Tensor:
 @composite
 def _one_hot(x: Tensor, num_classes: Size) -> Tensor:
     classes = positions(num_classes)
-    checked = apply(Take(0), classes, _never_negative(x, num_classes))
+    checked = apply(Take(0), classes, never_negative(x, num_classes))
     return (checked.unsqueeze(-1) == classes).astype(FLOAT32)
 
 

@@ -1,0 +1,94 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from refrt.core import Tensor, apply, composite
+from refrt.core.control import require
+from refrt.nn.functional.layouts import as_plane, channels_first, in_format, paddings, per_axis, with_known_pads
+from refrt.ops import split_sizes, windows
+from refrt.tensor.sizes import Sizes, along, as_sizes, require_rank
+
+
+def _geometry(
+    count: int, x: Tensor, weight: Tensor, stride: Sizes, padding: Any, dilation: Sizes, data_format: str
+) -> tuple[Any, ...]:
+    """The image with its channels first, and per axis the stride, padding, dilation and extent of the filter."""
+    require_rank(x, count + 2, f"the input of a {count}-D convolution")
+    require_rank(weight, count + 2, f"the filter of a {count}-D convolution")
+    x = channels_first(x, data_format)
+    strides, gaps = per_axis(stride, count, "stride"), per_axis(dilation, count, "dilation")
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(weight.shape[2:], gaps)]
+    return x, strides, paddings(padding, x.shape[2:], spans, strides, data_format), gaps, spans
+
+
+def _applied(op: Any, x: Tensor, weight: Tensor, bias: Tensor | None, data_format: str, *sizes: Tensor) -> Tensor:
+    if x.ndim == 3:
+        y = apply(op, x.unsqueeze(2), weight.unsqueeze(2), *sizes).squeeze(2)
+    else:
+        y = apply(op, x, weight, *sizes)
+    return in_format(y if bias is None else y + along(bias, 1, y.ndim), data_format)
+
+
+def _convolution(
+    count: int, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int, layout: str
+) -> Tensor:
+    require(groups > 0, ValueError(f"groups must be positive, got {groups}"))
+    x, strides, pads, gaps, _ = _geometry(count, x, weight, stride, padding, dilation, layout)
+    x, pads = with_known_pads(x, pads)
+    op = windows.Conv2D(as_plane(strides, 1), as_plane(pads, (0, 0)), as_plane(gaps, 1), groups)
+    return _applied(op, x, weight, bias, layout)
+
+
+@composite
+def conv1d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Any = 0,
+    dilation: Sizes = 1, groups: int = 1, data_format: str = "NCL",
+) -> Tensor:  # fmt: skip
+    return _convolution(1, x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+@composite
+def conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Any = 0,
+    dilation: Sizes = 1, groups: int = 1, data_format: str = "NCHW",
+) -> Tensor:  # fmt: skip
+    return _convolution(2, x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+def _transposed(
+    count: int, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, extra: Any, dilation: Any,
+    groups: int, output_size: Any, layout: str,
+) -> Tensor:  # fmt: skip
+    """Several output sizes shrink to the input's size. `extra` or `output_size` picks one."""
+    x, strides, pads, gaps, spans = _geometry(count, x, weight, stride, padding, dilation, layout)
+    pads = [(before.__index__(), after.__index__()) for before, after in pads]
+    least = [(n - 1) * step + span - sum(pad) for n, step, span, pad in zip(x.shape[2:], strides, spans, pads)]
+    if output_size is None:
+        sizes = [size + more for size, more in zip(least, per_axis(extra, count, "output_padding", least=0))]
+    else:
+        sizes = (as_sizes(output_size) * count)[:count]
+    for size, low, step in zip(sizes, least, strides):
+        require((size >= low) & (size < low + step), ValueError("the output padding must be below the stride"))
+    known, unknown = split_sizes(as_plane(sizes, 1))
+    op = windows.Conv2DTranspose(as_plane(strides, 1), as_plane(pads, (0, 0)), as_plane(gaps, 1), groups, known)
+    return _applied(op, x, weight, bias, layout, *unknown)
+
+
+@composite
+def conv1d_transpose(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Any = 0,
+    output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1, output_size: Sizes | None = None,
+    data_format: str = "NCL",
+) -> Tensor:  # fmt: skip
+    return _transposed(1, x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format)
+
+
+@composite
+def conv2d_transpose(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Any = 0,
+    output_padding: Sizes = 0, dilation: Sizes = 1, groups: int = 1, output_size: Sizes | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:  # fmt: skip
+    return _transposed(2, x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format)
