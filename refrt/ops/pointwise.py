@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from refrt.ir import BOOL, Type
-from refrt.ops.primitive import Primitive
+from refrt.ops.primitive import PRIMITIVES, Primitive
 
 if TYPE_CHECKING:
     from refrt.ops.term import Term
@@ -57,8 +57,13 @@ def _op(
     members = {
         "name": name, "reference": staticmethod(reference), "formula": formula, "kinds": kinds,
         "derivatives": derivatives, "gives_bool": gives_bool, "may_fail": may_fail,
+        "__reduce__": lambda self: (_named, (name,)),  # Pickle could not find a class that is made here.
     }  # fmt: skip
     return type(name.title().replace("_", ""), (Pointwise,), members)()
+
+
+def _named(name: str) -> Primitive:
+    return PRIMITIVES[name]()
 
 
 def _flat(dy: Term, y: Term, *operands: Term) -> Term:
