@@ -1,0 +1,76 @@
+"""`refrt draw`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+import refrt_viz
+from refrt.cli.errors import BadInput, OutputFile, writing
+from refrt.cli.options import input_option
+from refrt.cli.target import Target, open_target
+from refrt.ir import Program
+from refrt.jit import Lowered
+from refrt.jit.input_spec import InputSpec
+from refrt_viz.picture import FORMATS, TIMEOUT
+
+
+@click.command("draw")
+@click.argument("target")
+@input_option
+@click.option("-o", "--output", type=OutputFile(), required=True, help="A .svg, .png, .pdf or .dot file.")
+@click.option(
+    "--view", type=click.Choice(refrt_viz.VIEWS), help="Forward, or with --against the diff, by default."
+)
+@click.option("--stage", metavar="NAME", help="Draw the program after this pass, such as traced or fused.")
+@click.option("--against", metavar="TARGET|STAGE", help="The earlier program of a diff.")
+@click.option("--depth", type=click.IntRange(min=0), help="How many levels of Layers and regions to open.")
+@click.option("--focus", metavar="LAYER|FIRST-LAST", help="Draw only this Layer, or this range of ops.")
+@click.option("--repeats/--no-repeats", default=True, help="Draw repeated blocks once, with a count.")
+@click.option(
+    "--timeout", type=click.FloatRange(0, 86400, min_open=True), default=TIMEOUT, help="Seconds for layout."
+)
+def command(
+    target: str,
+    specs: list[InputSpec],
+    output: Path,
+    view: str | None,
+    stage: str | None,
+    against: str | None,
+    depth: int | None,
+    focus: str | None,
+    repeats: bool,
+    timeout: float,
+) -> None:
+    """Draw TARGET: a saved model, or file.py:name with one --input per argument."""
+    if output.suffix.lower().removeprefix(".") not in FORMATS:
+        raise BadInput(f"{output} must end in one of {', '.join(f'.{name}' for name in FORMATS)}.")
+    if view is not None and (view == "diff") != (against is not None):
+        raise BadInput("--view diff, and no other view, needs --against.")
+    if stage is not None and view in ("backward", "joint", "pylayer"):
+        raise BadInput(f"--stage chooses a forward program, which --view {view} has no use for.")
+    opened = open_target(target, specs)
+    subject, earlier = _at_stage(opened, stage), None
+    if against is not None:
+        is_stage = against.isidentifier() and against in opened.lowered.stages
+        earlier = (
+            opened.lowered.stages[against] if is_stage else _at_stage(open_target(against, specs), stage)
+        )
+    try:
+        picture = refrt_viz.draw(
+            subject, view, against=earlier, depth=depth, focus=focus, repeats=repeats, timeout=timeout
+        )
+        with writing(output):
+            picture.save(output)
+    except (refrt_viz.NothingToDraw, refrt_viz.LayoutError) as error:
+        raise BadInput(str(error)) from error
+    click.echo(f"Wrote {output}")
+
+
+def _at_stage(target: Target, stage: str | None) -> Lowered | Program:
+    if stage is None:
+        return target.lowered
+    if stage not in target.lowered.stages:
+        raise BadInput(f"there is no stage {stage!r}. The stages are {', '.join(target.lowered.stages)}.")
+    return target.lowered.stages[stage]

@@ -1,0 +1,38 @@
+"""`refrt explain`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+import refrt_viz
+from refrt.cli.errors import BadInput, OutputFile, writing
+from refrt.cli.options import input_option
+from refrt.cli.target import open_target
+from refrt.jit import Lowered
+from refrt.jit.input_spec import InputSpec
+
+
+@click.command("explain")
+@click.argument("target")
+@input_option
+@click.option(
+    "-o", "--output", type=OutputFile(), default="refrt-explain.html", show_default=True, help="The page."
+)
+def command(target: str, specs: list[InputSpec], output: Path) -> None:
+    """Write one offline page that follows TARGET from source to kernels.
+
+    TARGET is a saved model, or file.py:name with one --input per argument.
+    """
+    write_page(open_target(target, specs).lowered, Path(target).name, output)
+    click.echo(f"Wrote {output}")
+
+
+def write_page(lowered: Lowered, title: str, path: Path) -> None:
+    try:
+        page = refrt_viz.explain(lowered, title)
+    except refrt_viz.LayoutError as error:
+        raise BadInput(str(error)) from error
+    with writing(path):
+        path.write_text(page, encoding="utf-8")

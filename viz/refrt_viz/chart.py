@@ -1,0 +1,184 @@
+"""Writing a schedule as DOT text. Time runs down the page, and every position is fixed in advance."""
+
+from __future__ import annotations
+
+import itertools
+import unicodedata
+from collections.abc import Sequence
+
+from refrt_viz import style, wording
+from refrt_viz.diagram import Box, Frame
+from refrt_viz.dot import Legend, new_graph
+from refrt_viz.heat import Heat, Scale
+from refrt_viz.markup import cell, label, table, text, tooltip
+from refrt_viz.timeline import INTERPRETED, Step
+
+# In points.
+LINE_HEIGHT, INDENT, BRANCH_WIDTH, BAR_WIDTH, GAP = 19, 12, 13, 110, 12
+
+
+class Chart:
+    def __init__(self, title: str, steps: Sequence[Step], heat: Heat | None) -> None:
+        self.title, self.steps, self.legend = title, steps, Legend()
+        self.scale = heat and Scale(heat, (step.item for step in steps if isinstance(step.item, Box)))
+        self.graph = new_graph(layout="nop2", outputorder="nodesfirst", labelloc="b")
+        self.y = {step: -LINE_HEIGHT * line for line, step in enumerate(steps, 1)}
+        self.peak = max((step.live_bytes or 0 for step in steps), default=0)
+        self.names = (f"part{number}" for number in itertools.count())
+
+        branches = 1 + max((step.branch or 0 for step in steps), default=0)
+        columns = {
+            "stretch": 62,
+            "op number": 30,
+            "branch": max(44, BRANCH_WIDTH * branches),
+            "what runs": max((INDENT * x.indent + _width(_what(x), 6) for x in steps), default=0) + 10,
+            "result": max((_width(_result(step), 5.3) for step in steps), default=0),
+            "priority": 40,
+            "live memory": BAR_WIDTH + 48,
+        }
+        self.widths = {name: max(width, 34) + GAP for name, width in columns.items()}
+        self.left = dict(zip(self.widths, itertools.accumulate(self.widths.values(), initial=0.0)))
+        self.right = sum(self.widths.values())
+
+    def source(self, note: str) -> str:
+        self.words(text(self.title, size=14, bold=True), 0, 1.5 * LINE_HEIGHT, self.right)
+        for name in self.left:
+            self.column(name, 0, text(name.removesuffix(" number"), style.MUTED, 9, bold=True))
+        for stretches, steps in itertools.groupby(self.steps, lambda step: step.stretches):
+            self.band(stretches, list(steps))
+        for step in self.steps:
+            self.line(step)
+        self.branches()
+        notes = (text(line, style.MUTED, 9) for line in note.split("\n"))
+        self.graph.graph_attr["label"] = self.legend.label(self.scale.legend() if self.scale else "", *notes)
+        return self.graph.source
+
+    def band(self, stretches: list[int], steps: list[Step]) -> None:
+        if not stretches:
+            return
+        is_captured = INTERPRETED not in stretches
+        name = f"captured {stretches[0]}" if is_captured else "interpreted"
+        name = name if len(stretches) == 1 else "several"
+        colour, fill = (style.GREEN, style.GREEN_TINT) if is_captured else (style.ORANGE, style.ORANGE_TINT)
+        top, bottom = self.y[steps[0]], self.y[steps[-1]]
+        size = self.widths["stretch"] - GAP, top - bottom + LINE_HEIGHT - 3
+        self.shape(
+            0, (top + bottom) / 2, *size, label=label(text(name, size=9)), color=colour, fillcolor=fill
+        )
+
+    def branches(self) -> None:
+        """Like a commit graph. The first branch is the trunk, from which the others fork and to which they return."""
+        working = [step for step in self.steps if step.branch is not None]
+        awaited = {earlier for step in working for earlier in step.after}
+        tracks = []
+        for step in working:
+            x, y = BRANCH_WIDTH * (step.branch or 0), self.y[step]
+            tracks += [
+                [
+                    (BRANCH_WIDTH * (a.branch or 0), self.y[a]),
+                    (BRANCH_WIDTH * (a.branch or 0), y + LINE_HEIGHT),
+                    (x, y),
+                ]
+                for a in step.after
+            ]
+            if step.branch and not step.after:
+                fork = self.y[step.peers[0]] + LINE_HEIGHT / 2
+                tracks.append([(0, fork), (x, fork - LINE_HEIGHT / 2), (x, y)])
+            if step.branch and step not in awaited:
+                join = self.y[step.peers[-1]] - LINE_HEIGHT / 2
+                tracks.append([(x, y), (x, join + LINE_HEIGHT / 2), (0, join)])
+        if working:
+            tracks.append(
+                [(0, self.y[self.steps[0]] + LINE_HEIGHT / 2), (0, self.y[self.steps[-1]] - LINE_HEIGHT / 2)]
+            )
+        left = self.left["branch"] + 3.5
+        for track in tracks:
+            # A Bezier curve whose control points are its ends is a straight line.
+            points = [track[0], *(point for a, b in itertools.pairwise(track) for point in (a, b, b))]
+            pos = " ".join(f"{left + x:.1f},{y:.1f}" for x, y in points)
+            self.graph.edge("part0", "part0", pos=pos, color=style.BLUE, arrowhead="none")
+
+    def line(self, step: Step) -> None:
+        item, y, left = step.item, self.y[step], self.left["op number"]
+        fill, ink, result = style.PAPER, style.INK, _result(step)
+        if self.scale and isinstance(item, Box) and (number := self.scale.numbers.get(item)) is not None:
+            fill, ink = self.scale.colour(number), style.HEAT_INK
+        muted = style.MUTED if ink == style.INK else ink
+        kind = f"frame {item.kind}" if isinstance(item, Frame) else f"box {item.kind}"
+        hint = item.tooltip if isinstance(item, Box) else ""
+        self.shape(
+            left - 4, y, self.right - left, LINE_HEIGHT - 2, id=item.id, color=fill, fillcolor=fill,
+            **{"class": f"line {kind}"}, **({"tooltip": tooltip(hint)} if hint else {}),
+        )  # fmt: skip
+        is_control = isinstance(item, Frame) and item.kind in ("if", "while", "arm")
+        what = text(
+            _what(step), style.ORANGE if is_control else ink, bold=not (isinstance(item, Box) and item.number)
+        )
+        self.column("what runs", y, what, INDENT * step.indent)
+        self.column("result", y, text(result, style.ORANGE if step.reason else muted, 9))
+        if isinstance(item, Box):
+            priorities = sorted({node.priority for node in item.nodes})
+            shown = " to ".join(map(str, dict.fromkeys([priorities[0], priorities[-1]])))
+            self.column("op number", y, text(str(item.number or ""), muted, 9))
+            self.column(
+                "priority", y, text(shown, ink if any(priorities) else muted, 9, bold=any(priorities))
+            )
+        if step.branch is not None:
+            x = self.left["branch"] + BRANCH_WIDTH * step.branch
+            self.shape(x, y, 7, 7, shape="circle", color=style.BLUE, fillcolor=style.BLUE)
+        if step.live_bytes is not None:
+            is_peak = step.live_bytes == self.peak
+            width = max(1.0, BAR_WIDTH * step.live_bytes / (self.peak or 1))
+            colour = style.PURPLE if is_peak else style.PURPLE_TINT
+            self.shape(
+                self.left["live memory"],
+                y,
+                width,
+                11,
+                color=style.PURPLE,
+                fillcolor=colour,
+                style="filled",
+                penwidth="0.5",
+            )
+            self.column(
+                "live memory", y, text(wording.byte_text(step.live_bytes), muted, 9, is_peak), width + 5
+            )
+
+    def column(self, name: str, y: float, content: str, indent: float = 0) -> None:
+        self.words(content, self.left[name] + indent, y, self.widths[name] - indent)
+
+    def words(self, content: str, left: float, y: float, width: float) -> None:
+        if content:
+            words = table([cell(content, align="left", width=round(width))], cellpadding=0)
+            self.graph.node(
+                next(self.names), label(words), shape="plain", pos=f"{left + width / 2:.1f},{y:.1f}"
+            )
+
+    def shape(self, left: float, y: float, width: float, height: float, **attributes: str) -> None:
+        size = {
+            "width": f"{width / 72:.3f}",
+            "height": f"{height / 72:.3f}",
+            "fixedsize": "shape",
+            "margin": "0",
+        }
+        attributes = {"shape": "box", "style": "filled,rounded", **size, **attributes}
+        self.graph.node(next(self.names), pos=f"{left + width / 2:.1f},{y:.1f}", **attributes)
+
+
+def _what(step: Step) -> str:
+    item = step.item
+    if isinstance(item, Box) and item.hidden:
+        return f"{item.title}  [{wording.count_of(len(item.nodes), 'op')}]"
+    return item.title
+
+
+def _result(step: Step) -> str:
+    if step.reason and not (isinstance(step.item, Box) and step.item.hidden):
+        return step.reason
+    rows = step.item.rows if isinstance(step.item, Box) else []
+    results = [f"{row.name} {row.type}".strip() for row in rows if row.kind in ("result", "returned")]
+    return wording.shortened(", ".join(results))
+
+
+def _width(words: str, per_letter: float) -> float:
+    return per_letter * sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in words)

@@ -1,0 +1,116 @@
+"""What a picture shows, with nothing yet said about colours or positions.
+
+A program is first sketched in full. Grouping, folding and comparing then work on the diagram alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from refrt.ir import Node, Value
+
+
+class Row(NamedTuple):
+    """A line of text under a box's title."""
+
+    kind: str
+    """`note`, `parameter`, `result`, or `returned` for a result that leaves the program."""
+    name: str
+    type: str = ""
+
+
+class Saved(NamedTuple):
+    """A value that goes from a forward program to its backward program. Both show the same number."""
+
+    number: int
+    value: Value
+
+
+@dataclass(eq=False)
+class Box:
+    id: str
+    kind: str
+    """A key of `style.LOOKS`."""
+    title: str
+    rows: list[Row] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    """All that it stands for. A folded or repeated box has many."""
+    layer: str = ""
+    number: int = 0
+    """An op's place in the program, from 1."""
+    signature: Hashable = None
+    """Equal for boxes that do the same thing, whatever their names."""
+    tooltip: str = ""
+    saves: list[Saved] = field(default_factory=list)
+    reads: list[Saved] = field(default_factory=list)
+    parameters: list[Value] = field(default_factory=list)
+    mark: str = ""
+    """`added`, `removed` or `changed`."""
+    hidden: Frame | None = None
+    """What a folded box opens into."""
+
+
+@dataclass(eq=False)
+class Frame:
+    id: str
+    kind: str
+    """A key of `style.LOOKS`."""
+    title: str
+    children: list[Box | Frame] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    """The node whose regions it shows, if any."""
+    layer: str = ""
+    repeats: str = ""
+    """Such as `×12 in sequence`."""
+    mark: str = ""
+
+    def walk(self) -> Iterator[Box | Frame]:
+        yield self
+        for child in self.children:
+            if isinstance(child, Frame):
+                yield from child.walk()
+            else:
+                yield child
+
+    @property
+    def boxes(self) -> list[Box]:
+        return [item for item in self.walk() if isinstance(item, Box)]
+
+
+Item = Box | Frame
+
+
+def within(item: Item) -> list[Item]:
+    """An item and all that is inside it."""
+    return list(item.walk()) if isinstance(item, Frame) else [item]
+
+
+def nodes_of(item: Item) -> list[Node]:
+    return [node for inner in within(item) for node in inner.nodes]
+
+
+class Wire(NamedTuple):
+    source: Box
+    target: Box
+    kind: str = "data"
+    """A key of `style.WIRES`."""
+    value: Value | None = None
+    into: str = ""
+    """The id of a frame round the target, if the wire stops at that frame's edge."""
+
+
+@dataclass
+class Diagram:
+    root: Frame
+    wires: list[Wire]
+    """Those into one box are in the order of its operands."""
+    is_upward: bool = False
+    """A backward program runs up the page when it stands beside its forward program."""
+
+    def incoming(self) -> dict[Box, list[Wire]]:
+        wires: dict[Box, list[Wire]] = {box: [] for box in self.root.boxes}
+        for wire in self.wires:
+            wires[wire.target].append(wire)
+        return wires

@@ -1,0 +1,174 @@
+"""Choosing how much of a diagram to show."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from refrt.ir import Value
+from refrt_viz import wording
+from refrt_viz.diagram import Box, Diagram, Frame, Item, Row, Wire, nodes_of
+from refrt_viz.grouping import cut_into_runs, group_by_layer, merge_repeats
+
+BUDGET = 60
+"""A diagram with more boxes than this is folded until it has no more."""
+MOST_STUBS = 6
+
+
+def structured(diagram: Diagram, focus: str | None = None, repeats: bool = True) -> Diagram:
+    """A fresh sketch, made ready for folding."""
+    group_by_layer(diagram.root)
+    if focus is not None:
+        diagram = excerpt(diagram, _chooser(focus))
+        diagram.root.title += f": {focus}"
+    if len(diagram.root.boxes) > BUDGET:
+        if repeats:
+            merge_repeats(diagram)
+        cut_into_runs(diagram.root)
+    return diagram
+
+
+def _chooser(focus: str) -> Callable[[Box], bool]:
+    if numbers := re.fullmatch(r"(\d+)-(\d+)", focus):
+        return lambda box: int(numbers[1]) <= box.number <= int(numbers[2]) and box.number > 0
+    return lambda box: f"{box.layer}.".startswith(f"{focus}.")
+
+
+def excerpt(diagram: Diagram, is_wanted: Callable[[Box], bool]) -> Diagram:
+    """Some of the boxes, in their frames, with stubs for the values that come and go."""
+
+    def kept(frame: Frame) -> Frame:
+        inner = (kept(child) if isinstance(child, Frame) else child for child in frame.children)
+        return replace(
+            frame, children=[x for x in inner if (x.children if isinstance(x, Frame) else is_wanted(x))]
+        )
+
+    root = kept(diagram.root)
+    inside = set(root.boxes)
+    wires = [wire for wire in diagram.wires if wire.source in inside and wire.target in inside]
+    for kind in ("input", "output"):
+        crossing = [
+            wire
+            for wire in diagram.wires
+            if wire.value
+            and (wire.source in inside, wire.target in inside) == (kind == "output", kind == "input")
+        ]
+        stubs = _stubs(crossing, kind, root.id)
+        boxes = list(dict.fromkeys(stubs.values()))
+        root.children = [*boxes, *root.children] if kind == "input" else [*root.children, *boxes]
+        for wire in crossing:
+            stub = stubs[wire.source]
+            wires.append(wire._replace(source=stub) if kind == "input" else wire._replace(target=stub))
+    return replace(diagram, root=root, wires=wires)
+
+
+def _stubs(crossing: list[Wire], kind: str, prefix: str) -> dict[Box, Box]:
+    """One for each box whose values cross the edge of an excerpt, or one for all if they are many."""
+    values = {wire.source: wire.value for wire in crossing if wire.value}
+    if len(values) > MOST_STUBS:
+        return dict.fromkeys(
+            values, Box(f"{prefix}{kind}", kind, "", [Row("result", f"{len(values)} values")])
+        )
+    return {box: Box(f"{box.id}{kind}", kind, "", [_result_row(value)]) for box, value in values.items()}
+
+
+def fold(diagram: Diagram, depth: int | None = None, opened: Frame | None = None) -> Diagram:
+    """Show the frames `depth` levels down as boxes. With no depth, open as many as the budget allows.
+
+    `opened` is a frame that stays open whatever it costs, with those round it.
+    """
+    is_open = _within_budget(diagram.root, opened) if depth is None else _to_depth(diagram.root, depth)
+    stand_in: dict[Box, Box] = {}
+
+    def shown(item: Item) -> Item:
+        if isinstance(item, Box):
+            return item
+        if item in is_open:
+            return replace(item, children=[shown(child) for child in item.children])
+        box = _summary(item)
+        stand_in.update(dict.fromkeys(item.boxes, box))
+        return box
+
+    root = replace(diagram.root, children=[shown(child) for child in diagram.root.children])
+    wires: dict[tuple[Box, Box, bool], Wire] = {}
+    leaving: dict[Box, dict[Row, None]] = {box: {} for box in stand_in.values()}
+    for wire in diagram.wires:
+        source, target = stand_in.get(wire.source, wire.source), stand_in.get(wire.target, wire.target)
+        if source is target and source in leaving:
+            continue
+        if source in leaving and wire.value:
+            leaving[source][_result_row(wire.value)] = None
+        key = source, target, wire.kind in ("repeat", "control")
+        if key not in wires or wire.kind == "data":
+            wires[key] = wire._replace(source=source, target=target)
+    for box, rows in leaving.items():
+        box.rows += rows if len(rows) <= 3 else [Row("note", f"{len(rows)} or more results")]
+    return replace(diagram, root=root, wires=list(wires.values()))
+
+
+def _subframes(frame: Frame) -> list[Frame]:
+    return [child for child in frame.children if isinstance(child, Frame)]
+
+
+def _with_arms(frame: Frame) -> list[Frame]:
+    """The arms of an `if` open with it."""
+    return [frame, *(arm for arm in _subframes(frame) if arm.kind == "arm")]
+
+
+def _foldable(frame: Frame) -> list[Frame]:
+    return [inner for part in _with_arms(frame) for inner in _subframes(part) if inner.kind != "arm"]
+
+
+def _to_depth(frame: Frame, depth: int) -> set[Frame]:
+    deeper = (_to_depth(inner, depth - 1) for inner in _foldable(frame) if depth > 0)
+    return set(_with_arms(frame)).union(*deeper)
+
+
+def _within_budget(root: Frame, opened: Frame | None) -> set[Frame]:
+    """Level by level, and in program order within one. Frames that hold a difference go first."""
+
+    def cost(frame: Frame) -> int:
+        return sum(len(part.children) - 1 for part in _with_arms(frame))
+
+    def is_marked(frame: Frame) -> bool:
+        return any(item.mark for item in frame.walk())
+
+    is_open, room = set(_with_arms(root)), BUDGET - cost(root) - 1
+    only_marked = len(root.boxes) > BUDGET and is_marked(root)
+    level = _foldable(root)
+    while level:
+        runs_fit = sum(cost(frame) for frame in level if frame.kind == "run") <= room
+        chosen = []
+        for frame in level:
+            is_wanted = is_marked(frame) if only_marked else frame.kind != "run" or runs_fit
+            is_forced = opened is not None and any(item.id == opened.id for item in frame.walk())
+            if is_forced or (is_wanted and cost(frame) <= room):
+                room -= cost(frame)
+                is_open.update(_with_arms(frame))
+                chosen.append(frame)
+        level = [inner for frame in chosen for inner in _foldable(frame)]
+    return is_open
+
+
+def _summary(frame: Frame) -> Box:
+    boxes, nodes = frame.boxes, list(dict.fromkeys(nodes_of(frame)))
+    box = Box(frame.id, "folded", frame.title, nodes=nodes, layer=frame.layer, hidden=frame, mark=frame.mark)
+    box.saves = [saved for inner in boxes for saved in inner.saves]
+    box.reads = [saved for inner in boxes for saved in inner.reads]
+    names = [node.name for inner in boxes for node in inner.nodes]
+    if names:
+        box.rows.append(Row("note", f"{wording.count_of(len(names), 'op')}: {wording.tally(names)}"))
+    if parameters := {value for inner in boxes for value in inner.parameters}:
+        count = sum(value.type.size or 0 for value in parameters)
+        box.rows.append(Row("parameter", wording.count_of(count, "parameter")))
+    if marks := Counter(inner.mark for inner in boxes if inner.mark):
+        box.rows.append(Row("result", ", ".join(f"{count} {mark}" for mark, count in marks.items())))
+        box.mark = box.mark or (next(iter(marks)) if len(marks) == 1 else "changed")
+    box.tooltip = frame.layer if frame.kind == "layer" else frame.title
+    return box
+
+
+def _result_row(value: Value) -> Row:
+    return Row("result", value.name, str(value.type))

@@ -1,0 +1,175 @@
+"""Giving a long diagram a structure that can be folded: Layers, repeats, and runs of ops.
+
+Only neighbours in program order are grouped. So no path leaves a group and comes back into it, and
+folding never makes a cycle.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby, islice
+from os.path import commonprefix
+
+from refrt_viz import wording
+from refrt_viz.diagram import Box, Diagram, Frame, Item, within
+
+LONGEST_PERIOD = 400
+"""In items, each of which may be a whole Layer."""
+PERIODS_TRIED = 12
+MOST_SIBLINGS = 48
+MOST_RUNS = 16
+
+
+def group_by_layer(frame: Frame) -> None:
+    for child in frame.children:
+        if isinstance(child, Frame):
+            group_by_layer(child)
+    if frame.kind != "kernel":
+        frame.children = _by_layer(frame.children, frame.layer)
+
+
+def _by_layer(items: Sequence[Item], parent: str) -> list[Item]:
+    prefix = f"{parent}." if parent else ""
+
+    def sublayer(item: Item) -> str:
+        return item.layer[len(prefix) :].partition(".")[0] if item.layer.startswith(prefix) else ""
+
+    grouped: list[Item] = []
+    for name, run in groupby(items, sublayer):
+        members = list(run)
+        if name and len(members) > 1:
+            path = ".".join(commonprefix([member.layer.split(".") for member in members]))
+            id, title = f"{members[0].id}L{path.count('.')}", wording.layer_title(path, parent)
+            members = [Frame(id, "layer", title, _by_layer(members, path), layer=path)]
+        grouped += members
+    return grouped
+
+
+def merge_repeats(diagram: Diagram) -> None:
+    """Keep the first of several equal blocks in a row. Its boxes then stand for those of the others too."""
+    repeats = _Repeats(diagram)
+    repeats.merge_inside(diagram.root)
+    diagram.wires = [
+        wire._replace(source=repeats.kept(wire.source), target=repeats.kept(wire.target))
+        for wire in diagram.wires
+        if id(wire) not in repeats.inner_wires
+    ]
+
+
+class _Repeats:
+    def __init__(self, diagram: Diagram) -> None:
+        self.incoming = diagram.incoming()
+        self.codes: dict[Hashable, int] = {}
+        self.twin: dict[Box, Box] = {}
+        self.inner_wires: set[int] = set()
+        """Those that the first block already shows, and those from one block to the next."""
+
+    def kept(self, box: Box) -> Box:
+        while box in self.twin:
+            box = self.twin[box]
+        return box
+
+    def code(self, item: Item) -> int:
+        key = item.signature if isinstance(item, Box) else (item.kind, *map(self.code, item.children))
+        key = key, item.mark
+        return self.codes.setdefault(key, len(self.codes))
+
+    def merge_inside(self, frame: Frame) -> None:
+        items, codes = frame.children, [self.code(child) for child in frame.children]
+        frame.children, start = [], 0
+        while start < len(items):
+            found = (self.blocks(items, codes, start, period) for period in _periods(codes, start))
+            blocks = max(found, key=lambda blocks: sum(map(len, blocks)), default=[])
+            frame.children.append(self.merged(blocks, frame) if blocks else items[start])
+            start += sum(map(len, blocks)) or 1
+        for child in frame.children:
+            if isinstance(child, Frame):
+                self.merge_inside(child)
+
+    def blocks(self, items: list[Item], codes: list[int], start: int, period: int) -> list[list[Item]]:
+        """The equal blocks of one length that start here, if there are enough to be worth merging."""
+        first, end = items[start : start + period], start + period
+        if codes[end : end + period] != codes[start:end] or any(x.kind in _NEVER_MERGED for x in first):
+            return []
+        blocks, wiring = [first], self.wiring(first)
+        while codes[end : end + period] == codes[start : start + period]:
+            if self.wiring(items[end : end + period]) != wiring:
+                break
+            blocks.append(items[end : end + period])
+            end += period
+        return blocks if (len(blocks) - 1) * len(wiring) >= 4 else []
+
+    def wiring(self, block: list[Item]) -> list[list[int | None]]:
+        """For each box of a block, where in the block its operands come from."""
+        places = {box: place for place, box in enumerate(_boxes(block))}
+        return [[places.get(wire.source) for wire in self.incoming[box]] for box in places]
+
+    def merged(self, blocks: list[list[Item]], parent: Frame) -> Frame:
+        first, last = blocks[0], blocks[-1]
+        block_of = {box: number for number, block in enumerate(blocks) for box in _boxes(block)}
+        chained = set()
+        for box, number in block_of.items():
+            for wire in self.incoming[box]:
+                if number and wire.source in block_of:
+                    self.inner_wires.add(id(wire))
+                    chained.add(number if block_of[wire.source] == number - 1 else None)
+        for block in blocks[1:]:
+            for kept, other in zip(_items(first), _items(block)):
+                self.absorb(kept, other)
+        if len(first) == 1 and isinstance(first[0], Frame) and isinstance(last[0], Frame):
+            frame = first[0]
+            frame.title += f" … {last[0].title}" if last[0].title != frame.title else ""
+        else:
+            frame = Frame(f"{first[0].id}R{len(first)}", "layer", "repeated", first, layer=parent.layer)
+        is_chain = len(chained - {None}) == len(blocks) - 1
+        frame.repeats = f"×{len(blocks):,}" + " in sequence" * is_chain
+        return frame
+
+    def absorb(self, kept: Item, other: Item) -> None:
+        kept.nodes += other.nodes
+        if isinstance(kept, Box) and isinstance(other, Box):
+            self.twin[other] = kept
+            kept.saves += other.saves
+            kept.reads += other.reads
+            kept.parameters += other.parameters
+
+
+_NEVER_MERGED = ("input", "output", "arm", "carried", "merge")
+
+
+def _periods(codes: list[int], start: int) -> Iterator[int]:
+    """The distances to the next few items that equal this one."""
+    ahead = codes[start + 1 : start + 1 + LONGEST_PERIOD]
+    return islice((k for k, code in enumerate(ahead, 1) if code == codes[start]), PERIODS_TRIED)
+
+
+def _items(block: list[Item]) -> list[Item]:
+    return [inner for item in block for inner in within(item)]
+
+
+def _boxes(block: list[Item]) -> list[Box]:
+    return [item for item in _items(block) if isinstance(item, Box)]
+
+
+def cut_into_runs(frame: Frame) -> None:
+    """The last resort, for a long stretch of ops with no Layers and no repeats."""
+    if len(frame.children) > MOST_SIBLINGS:
+        groups = groupby(frame.children, lambda item: item.kind if item.kind in _NEVER_MERGED else "op")
+        frame.children = [run for kind, items in groups for run in _runs(list(items), kind, frame.layer)]
+    for child in frame.children:
+        if isinstance(child, Frame):
+            cut_into_runs(child)
+
+
+def _runs(items: list[Item], kind: str, layer: str) -> list[Item]:
+    if len(items) <= MOST_RUNS // 2:
+        return items
+    length = 10 * math.ceil(len(items) / MOST_RUNS / 10)
+    runs: list[Item] = []
+    for start in range(0, len(items), length):
+        members = items[start : start + length]
+        numbers = [box.number for box in _boxes(members) if box.number]
+        title = f"ops {numbers[0]}-{numbers[-1]}" if numbers else f"{len(members)} {kind} values"
+        runs.append(Frame(f"{members[0].id}N{len(members)}", "run", title, members, layer=layer))
+    return runs

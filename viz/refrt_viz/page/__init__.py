@@ -1,0 +1,129 @@
+"""One offline HTML page that follows a program from its source to its kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from html import escape
+from importlib import resources
+from string import Template
+from typing import NamedTuple
+
+from refrt.ir import Program
+from refrt.jit import Lowered
+from refrt.passes import optimise
+from refrt_viz import style, views
+from refrt_viz.page import code, kernels
+from refrt_viz.page.origins import Origins
+from refrt_viz.page.sheets import Sheet, sheets_of
+from refrt_viz.picture import TIMEOUT, render_svg
+
+BOXES_PER_VIEW, BOXES_PER_STAGE = 1200, 300
+"""Folded boxes are given pictures of their own until a section has this many boxes in all."""
+
+STAGES = {
+    "traced": "Running the converted function on symbolic tensors records each op, and both arms of each branch.",
+    "split": "Differentiating makes the backward program. The forward one now also returns what that will read.",
+    "pylayer_results_pruned": "A PyLayer loses its backward region, and the results that nobody uses.",
+    "pylayer_operands_pruned": "A PyLayer loses the operands that its forward does not need.",
+    "inlined": "Named functions and PyLayers give way to the primitives inside them.",
+    "simplified": "Constants are folded, equal nodes are merged, and unused ones go.",
+    "decomposed": "Row functions such as softmax become simpler ops, and what a loop does not change moves out.",
+    "fused": "Neighbouring pointwise ops and reductions become single kernels.",
+}
+
+
+class Section(NamedTuple):
+    group: str
+    name: str
+    about: str
+    sheets: list[Sheet] = []
+    text: str = ""
+    """HTML. With sheets it is the other way to look at them."""
+
+
+def explain(lowered: Lowered, title: str = "", timeout: float = 2 * TIMEOUT) -> str:
+    """The page's HTML. Of the user's files it quotes only the functions that made nodes."""
+    if not isinstance(lowered, Lowered):
+        raise TypeError(f"explain needs what `.lower(...)` returns, not a {type(lowered).__name__}")
+    origins = Origins(lowered.traced)
+    sections = list(_sections(lowered, origins))
+    svgs = iter(render_svg([sheet.source for section in sections for sheet in section.sheets], timeout))
+    files = resources.files(__name__)
+    return Template((files / "page.html").read_text("utf-8")).substitute(
+        title=escape(title or lowered.traced.name),
+        style=(files / "page.css").read_text("utf-8"),
+        dark_pictures=style.dark_rules("[data-theme=dark]"),
+        script=(files / "page.js").read_text("utf-8"),
+        origins=origins.html(),
+        tabs=_tabs(sections),
+        sections="\n".join(_section(section, svgs, origins) for section in sections),
+    )
+
+
+def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
+    if lowered.converted_source:
+        about = (
+            "Each branch and loop body is now a function, so the converter can run it in Python or trace it."
+        )
+        yield Section("Convert", "converted source", about, text=code.python_block(lowered.converted_source))
+
+    previous: tuple[str, Program] | None = None
+    for name, program in lowered.stages.items():
+        if previous is None:
+            view = views.program_view(program, name)
+        else:
+            view = views.diff_view(previous[1], program, (previous[0], name))
+        has_news = previous is None or any(item.mark for one in view.diagrams for item in one.root.walk())
+        about = STAGES.get(name, "") + " It changes no op of this program." * (not has_news)
+        sheets = sheets_of(view, BOXES_PER_STAGE) if has_news else []
+        yield Section("Passes", name.replace("_", " "), about, sheets, code.program_block(program, origins))
+        previous = name, program
+
+    def section(
+        group: str, name: str, about: str, view: views.View, program: Program | None = None
+    ) -> Section:
+        text = code.program_block(program, origins) if program else ""
+        return Section(group, name, about, sheets_of(view, BOXES_PER_VIEW), text)
+
+    about = "What a call runs, in the user's own ops."
+    yield section("Programs", "forward", about, views.forward_view(lowered), lowered.forward)
+    fused = {"forward": lowered.stages["fused"]}
+    if lowered.backward is not None:
+        fused["backward"] = optimise(lowered.backward)["fused"]
+        about = "It takes the saved values and the gradients of the outputs. A loop's gradient is a reversed loop."
+        yield section("Programs", "backward", about, views.backward_view(lowered), lowered.backward)
+        about = "A saved value has the same number on both sides. Its memory is held until backward has run."
+        yield section("Programs", "joint", about, views.joint_view(lowered))
+    if any(node.name == "pylayer" for node in lowered.forward.body.walk()):
+        about = (
+            "A custom gradient makes a PyLayer opaque to dead-code removal, until backward has its own copy."
+        )
+        yield section("Programs", "pylayer", about, views.pylayer_view(lowered))
+
+    for name, program in fused.items():
+        about = f"The fused {name} program in the order in which it runs."
+        yield section("Run", f"{name} schedule", about, views.schedule_view(program, f"{name} schedule"))
+    about = "The Numba source that is generated for each launch. Launches with equal text share a compiled kernel."
+    yield Section("Run", "kernels", about, text=kernels.listing(fused, origins))
+
+
+def _id(section: Section) -> str:
+    return section.name.replace(" ", "-")
+
+
+def _tabs(sections: list[Section]) -> str:
+    groups: dict[str, str] = {}
+    for section in sections:
+        link = f'<a href="#{_id(section)}">{escape(section.name)}</a>'
+        groups[section.group] = groups.get(section.group, "") + link
+    return "\n".join(f"<div><h2>{group}</h2>{links}</div>" for group, links in groups.items())
+
+
+def _section(section: Section, svgs: Iterator[str], origins: Origins) -> str:
+    sheets = "".join(sheet.html(next(svgs), origins) for sheet in section.sheets)
+    return (
+        f'<section data-name="{_id(section)}" data-about="{escape(section.about)}" hidden>'
+        + (sheets and f'<div class="canvas">{sheets}</div>')
+        + (section.text and f'<div class="text">{section.text}</div>')
+        + "</section>"
+    )

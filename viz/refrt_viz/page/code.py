@@ -1,0 +1,47 @@
+"""Source text and IR as HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from html import escape
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import pygments
+from pygments.formatters.html import HtmlFormatter
+from pygments.lexers.python import PythonLexer
+
+from refrt.ir import Node, Program, Region
+
+if TYPE_CHECKING:
+    from refrt_viz.page.origins import Origins
+
+MOST_IR_LINES = 1500
+
+
+def python_lines(text: str) -> list[str]:
+    return pygments.highlight(text, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)).split("\n")
+
+
+def python_block(text: str) -> str:
+    return f'<div class="code">{"".join(f"<div>{line}</div>" for line in python_lines(text)[:-1])}</div>'
+
+
+def program_block(program: Program, origins: Origins) -> str:
+    lines = str(program).split("\n")
+    rows = [
+        f"<div {origins.attribute([node] if node else [])}>{escape(line)}</div>"
+        for line, node in islice(zip(lines, _printed_nodes(program.body)), MOST_IR_LINES)
+    ]
+    rest = f"<p>{len(lines) - len(rows):,} more lines. Printing the program gives them all.</p>"
+    return f'<div class="code">{"".join(rows)}</div>' + rest * (len(lines) > len(rows))
+
+
+def _printed_nodes(region: Region) -> Iterator[Node | None]:
+    """The node on each line of a printed region. Its first and last lines have none."""
+    yield None
+    for node in region.nodes:
+        yield node
+        for inner in node.regions:
+            yield from _printed_nodes(inner)
+    yield None

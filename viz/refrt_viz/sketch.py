@@ -1,0 +1,290 @@
+"""Turning a program into a diagram, with every region open.
+
+Wires run straight into regions, so a region's arguments need no boxes. Constants, parameters and
+saved values are written on the boxes that use them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Collection, Sequence
+
+from refrt.ir import Node, Program, Region, Value
+from refrt.ir.printer import Names
+from refrt.ops.control import Composite, If, PyLayer, While
+from refrt.ops.marks import Identity
+from refrt.passes.fusion import Fused
+from refrt_viz import wording
+from refrt_viz.diagram import Box, Diagram, Frame, Item, Row, Saved, Wire
+from refrt_viz.wording import constant_of, constant_text
+
+MOST_RESULT_ROWS = 6
+
+
+class Sketch:
+    """`prefix` starts every id, so that two diagrams can share a picture."""
+
+    opens_kernels = True
+
+    def __init__(self, program: Program, title: str, prefix: str = "a", shows_gradients: bool = True) -> None:
+        self.program, self.wires = program, list[Wire]()
+        self.prefix, self.serial = prefix, dict[Item, int]()
+        """The order in which boxes and frames were made. What is inside a frame comes after it."""
+        self.numbers, self.names = itertools.count(1), Names()
+        self.root = Frame(prefix, "panel", title)
+        self.made_by: dict[Value, Box] = {}
+        self.outer: dict[Value, Value] = {}
+        """For a region's argument or its node's result, the value that it stands for."""
+        self.parameters = set(program.arguments("parameter"))
+        self.saved_arguments = _numbered(program.arguments("saved"))
+        self.saved_results = _numbered(program.results("saved"))
+        self.unwired: Collection[Value] = ()
+        """The results of the current region that are saved and not otherwise used."""
+        self.shows_gradients = shows_gradients and any(not x.stop_gradient for x in program.body.arguments)
+
+    def diagram(self) -> Diagram:
+        program, root = self.program, self.root
+        for value, role in zip(program.body.arguments, program.argument_roles):
+            if role not in ("parameter", "saved"):
+                self.made_by[value] = self.port(root, "input", value, "input")
+        self.region(root, program.body, program.body.arguments)
+        for value, role in zip(program.body.results, program.result_roles):
+            box = self.made_by.get(self.resolved(value))
+            if role == "saved":
+                if box:
+                    box.saves.append(self.saved_results[value])
+            elif role == "output" or box is None or not box.number:
+                self.feed(self.port(root, "output", value, _UNNAMED[role]), [value])
+            else:  # Gradients and updates are many, so they are marked where they are made.
+                row = Row("result", value.name, str(value.type))
+                if row in box.rows:
+                    box.rows.remove(row)
+                box.rows.append(
+                    Row("returned", wording.inside_layer(value.name, box.layer) or _UNNAMED[role], row.type)
+                )
+        return Diagram(root, self.wires)
+
+    def order(self, region: Region) -> Sequence[Node]:
+        return region.nodes
+
+    def region(self, frame: Frame, region: Region, operands: Sequence[Value]) -> None:
+        """`operands` are what the region's last arguments stand for."""
+        for argument, operand in zip(region.arguments[::-1], operands[::-1]):
+            if argument is not operand:
+                self.outer[argument] = self.resolved(operand)
+        last_effect = None
+        for node in self.order(region):
+            if node.op.is_constant:
+                continue
+            box = self.node(frame, node)
+            if box and node.has_effects:
+                if last_effect:
+                    self.wires.append(Wire(last_effect, box, "order"))
+                last_effect = box
+
+    def node(self, frame: Frame, node: Node) -> Box | None:
+        """Draw a node, and return the box at which it starts."""
+        match node.op:
+            case Identity():  # It only gives a value a gradient of its own.
+                self.outer[node.results[0]] = self.resolved(node.operands[0])
+                return None
+            case If():
+                return self.branch(frame, node)
+            case While():
+                return self.loop(frame, node)
+            case PyLayer():
+                return self.pylayer(frame, node, node.op)
+            case Composite() if _holds_users_code(node):
+                return self.call(self.frame(frame, "pylayer", node.name, node), node)
+            case Fused() if self.opens_kernels:
+                return self.call(self.frame(frame, "kernel", "fused kernel", node), node)
+        return self.op(frame, node)
+
+    def op(self, frame: Frame, node: Node) -> Box:
+        operands = [self.resolved(operand) for operand in node.operands]
+        has_no_gradient = self.shows_gradients and all(result.stop_gradient for result in node.results)
+        box = self.box(frame, "no_grad" if has_no_gradient else "op", wording.op_name(node), node)
+        box.number, settings = next(self.numbers), wording.settings(node)
+        if any(map(constant_of, operands)) and not isinstance(node.op, Fused):
+            shown = (
+                constant_text(x) if constant_of(x) else "·" for x in operands if x not in self.parameters
+            )
+            box.title += wording.shortened(f"({', '.join(shown)})")
+        notes = [wording.shortened(setting) for setting in settings if not setting.endswith("=False")]
+        notes += [f"priority={node.priority}"] if node.priority else []
+        box.rows += [Row("note", line) for line in wording.wrapped(notes)]
+        self.feed(box, operands, names_constants=False)
+        for result in node.results:
+            self.made_by[result] = box
+        results = [Row("result", result.name, str(result.type)) for result in node.results]
+        if len(results) > MOST_RESULT_ROWS:
+            results[MOST_RESULT_ROWS - 1 :] = [Row("note", f"… {len(results)} results")]
+        box.rows += results
+
+        types = tuple(value.type for value in (*operands, *node.results))
+        box.signature = box.title, tuple(notes), tuple(settings), types, tuple(map(constant_of, operands))
+        arguments = [constant_text(x) if constant_of(x) else self.names[x] for x in operands]
+        call = f"{node.name}({', '.join(arguments + settings)})"
+        text = f"{self.names.use(node.results)} = {call}" if node.results else call
+        box.tooltip = f"{wording.shortened(text, 400)}\n{wording.whereabouts(node)}".strip()
+        return box
+
+    def control(self, parent: Frame, node: Node, condition: str) -> tuple[Frame, Box]:
+        frame = self.frame(parent, node.name, f"{node.name} {condition}".strip(), node)
+        test = self.box(frame, "test", condition or "condition", node)
+        test.signature = node.name
+        self.feed(test, node.operands[:1])
+        return frame, test
+
+    def branch(self, parent: Frame, node: Node) -> Box:
+        frame, test = self.control(parent, node, _condition(node, "if", "elif"))
+        arms = []
+        for title, region in zip(If.region_names, node.regions):
+            arms.append(self.frame(frame, "arm", title))
+            self.region(arms[-1], region, node.operands[1:])
+        used = self.used(node)
+        for position, result in enumerate(node.results):
+            made = [
+                end for end in (region.results[position] for region in node.regions) if not constant_of(end)
+            ]
+            if result not in used and len(made) == 1:
+                # It is only saved. The other arm fills its place with a blank, which nobody will read.
+                self.outer[result] = self.resolved(made[0])
+                continue
+            sources = [self.end_of(arm, region.results[position]) for arm, region in zip(arms, node.regions)]
+            self.made_by[result] = merge = self.port(frame, "merge", result)
+            self.wires += [Wire(source, merge, self.wire_kind(result), result) for source in sources]
+        for arm in arms:
+            first = (arm.boxes or [self.box(arm, "passed", "nothing")])[0]
+            self.wires.append(Wire(test, first, "control", into=arm.id))
+        return test
+
+    def loop(self, parent: Frame, node: Node) -> Box:
+        # A reversed loop has the source line of the forward one, but counts that one's trips down.
+        is_reversed = "gradient" in self.program.argument_roles
+        frame, test = self.control(
+            parent, node, "trips remain" if is_reversed else _condition(node, "while", "for")
+        )
+        (body,), count = node.regions, len(node.results)
+        for argument, initial in zip(body.arguments[:count], node.operands[1:]):
+            self.made_by[argument] = self.port(frame, "carried", argument)
+            self.feed(self.made_by[argument], [initial])
+        self.region(frame, body, node.operands[1 + count :])
+        self.wires.append(Wire(self.end_of(frame, body.results[0]), test, "repeat"))
+        for argument, following, result in zip(body.arguments, body.results[1:], node.results):
+            self.made_by[result] = self.end_of(frame, following)
+            self.wires.append(Wire(self.made_by[result], self.made_by[argument], "repeat"))
+        return test
+
+    def pylayer(self, parent: Frame, node: Node, op: PyLayer) -> Box | None:
+        frame = self.frame(parent, "pylayer", f"pylayer {op.label}", node)
+        has_backward = len(node.regions) > 1
+        shows_gradients, self.shows_gradients = self.shows_gradients, False  # The rule is the user's own.
+        first = self.call(self.frame(frame, "arm", "forward") if has_backward else frame, node)
+        if has_backward:
+            self.backward(self.frame(frame, "arm", "backward"), node, op)
+        self.shows_gradients = shows_gradients
+        return first
+
+    def backward(self, frame: Frame, node: Node, op: PyLayer) -> None:
+        """A PyLayer's own gradient rule. It takes the gradients of the outputs, then the saved results."""
+        region = node.regions[1]
+        read = {*region.results, *(operand for inner in region.nodes for operand in inner.operands)}
+        for argument, output in zip(region.arguments[: op.outputs], node.results):
+            if argument in read:
+                self.made_by[argument] = self.port(
+                    frame, "passed", argument, f"{output.name or 'output'}_grad"
+                )
+        self.region(frame, region, node.results[op.outputs :])
+        for position, result in zip(op.graded, region.results):
+            name = node.regions[0].arguments[position].name or f"operand {position}"
+            self.feed(self.port(frame, "passed", Value(result.type), f"gradient of {name}"), [result])
+
+    def call(self, frame: Frame, node: Node) -> Box | None:
+        self.region(frame, node.regions[0], node.operands)
+        for result, end in zip(node.results, node.regions[0].results):
+            self.made_by[result] = self.end_of(frame, end)
+        return (frame.boxes or [self.box(frame, "passed", "nothing")])[0]
+
+    def end_of(self, frame: Frame, value: Value) -> Box:
+        """The box in `frame` that gives one of its region's results. One that is passed through gets its own."""
+        source = self.resolved(value)
+        if source in self.made_by and self.serial[self.made_by[source]] > self.serial[frame]:
+            return self.made_by[source]
+        box = self.port(frame, "passed", value, constant_text(source) if constant_of(source) else "")
+        self.feed(box, [value], names_constants=bool(value.name))
+        return box
+
+    def used(self, node: Node) -> set[Value]:
+        """The results of a node, less those that the program only saves."""
+        saved = [result for result in node.results if result in self.saved_results]
+        if saved and not self.unwired:
+            body, roles = self.program.body, self.program.result_roles
+            read = {operand for other in body.nodes for operand in other.operands}
+            read.update(value for value, role in zip(body.results, roles) if role != "saved")
+            self.unwired = set(self.saved_results) - read
+        return {result for result in node.results if result not in self.unwired}
+
+    def feed(self, box: Box, values: Sequence[Value], names_constants: bool = True) -> None:
+        """Wire values to a box, or write them on it."""
+        for value in map(self.resolved, values):
+            if value in self.made_by:
+                self.wires.append(Wire(self.made_by[value], box, self.wire_kind(value), value))
+            elif value in self.saved_arguments:
+                box.reads.append(self.saved_arguments[value])
+            elif value in self.parameters:
+                box.parameters.append(value)
+            elif names_constants:
+                box.rows.append(
+                    Row("note", f"{'from' if box.kind == 'carried' else '='} {constant_text(value)}")
+                )
+        box.rows += wording.parameter_rows(box.parameters, box.layer)
+
+    def wire_kind(self, value: Value) -> str:
+        return "no_grad" if self.shows_gradients and value.stop_gradient else "data"
+
+    def resolved(self, value: Value) -> Value:
+        return self.outer.get(value, value)
+
+    def box(self, frame: Frame, kind: str, title: str, node: Node | None = None) -> Box:
+        box = Box(f"{self.prefix}{len(self.serial)}", kind, title, layer=frame.layer, signature=(kind, title))
+        if node:
+            box.nodes, box.layer, box.tooltip = [node], node.location.layer, wording.whereabouts(node)
+        frame.children.append(box)
+        self.serial[box] = len(self.serial)
+        return box
+
+    def port(self, frame: Frame, kind: str, value: Value, unnamed: str = "") -> Box:
+        """A box for a value, not for an op."""
+        box = self.box(frame, kind, "")
+        box.rows.append(Row("result", wording.inside_layer(value.name, "") or unnamed, str(value.type)))
+        box.signature = kind, value.type, constant_of(self.resolved(value))
+        return box
+
+    def frame(self, parent: Frame, kind: str, title: str, node: Node | None = None) -> Frame:
+        layer = node.location.layer if node else parent.layer
+        frame = Frame(
+            f"{self.prefix}{len(self.serial)}", kind, title, nodes=[node] if node else [], layer=layer
+        )
+        parent.children.append(frame)
+        self.serial[frame] = len(self.serial)
+        return frame
+
+
+_UNNAMED = {"output": "output", "state": "new state", "gradient": "gradient", "presence": "has gradient"}
+
+
+def _numbered(values: Sequence[Value]) -> dict[Value, Saved]:
+    return {value: Saved(number, value) for number, value in enumerate(values, 1)}
+
+
+def _condition(node: Node, *keywords: str) -> str:
+    """The user's own words, if their line is a plain `if` or loop."""
+    statement = re.fullmatch(r"(\w+) (.*?):\s*(#.*)?", node.location.text)
+    return wording.shortened(statement[2]) if statement and statement[1] in keywords else ""
+
+
+def _holds_users_code(node: Node) -> bool:
+    """True for a PyLayer's backward. The primitives of `gelu` all have the line of the call."""
+    return any(inner.location != node.location for inner in node.regions[0].nodes if not inner.op.is_constant)

@@ -1,0 +1,229 @@
+"""The views. Each is made of whole diagrams, and can be drawn at any depth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from refrt.ir import Node, Program
+from refrt.jit import Lowered
+from refrt.passes import split
+from refrt.runtime.scheduler import size_in_bytes
+from refrt_viz import style, wording
+from refrt_viz.chart import Chart
+from refrt_viz.diagram import Diagram
+from refrt_viz.diff import mark_differences
+from refrt_viz.dot import Drawing, saved_name
+from refrt_viz.folding import fold, structured
+from refrt_viz.heat import Heat
+from refrt_viz.markup import cell, table, text
+from refrt_viz.picture import TIMEOUT, Picture
+from refrt_viz.pylayers import prunings
+from refrt_viz.sketch import Sketch
+from refrt_viz.timeline import Timeline
+
+MOST_SAVED_ROWS = 24
+
+
+class NothingToDraw(ValueError):
+    """The program lacks what the view is about."""
+
+
+@dataclass(frozen=True)
+class View:
+    diagrams: list[Diagram]
+    write: Callable[[list[Diagram], Heat | None], str]
+    """Gives the DOT text of the diagrams, once they are folded."""
+    merges_repeats: bool = True
+
+    def structured(self, focus: str | None = None, repeats: bool = True) -> View:
+        diagrams = [structured(one, focus, repeats and self.merges_repeats) for one in self.diagrams]
+        return replace(self, diagrams=diagrams)
+
+
+def draw(
+    subject: Lowered | Program,
+    view: str | None = None,
+    *,
+    against: Lowered | Program | None = None,
+    depth: int | None = None,
+    focus: str | None = None,
+    repeats: bool = True,
+    colour_by: Mapping[Node, float] | None = None,
+    colour_label: str = "value",
+    combine: Callable[[list[float]], float] = max,
+    timeout: float = TIMEOUT,
+) -> Picture:
+    """Draw a program, or what `lower()` returns. The picture shows in a notebook, and has `.save(path)`.
+
+    view:      "forward" (the default), "backward", "joint", "pylayer", "schedule", or "diff".
+    against:   for "diff", the earlier of the two programs.
+    depth:     how many levels of Layers and regions to open. By default, as many as stay readable.
+    focus:     draw only one Layer, such as "encoder.layers.3", or a range of ops, such as "101-200".
+    repeats:   with False, a large program shows every copy of a repeated block.
+    colour_by: a number for some of the nodes. A box that stands for several shows what `combine` gives.
+    timeout:   the seconds that Graphviz may take when the picture is rendered.
+    """
+    view = view or ("forward" if against is None else "diff")
+    if view not in VIEWS:
+        raise ValueError(f"the view must be one of {', '.join(VIEWS)}, not {view!r}")
+    for given in (subject, against or subject):
+        if not isinstance(given, Lowered | Program):
+            raise TypeError(
+                f"draw needs a Program, or what `.lower(...)` returns, not a {type(given).__name__}"
+            )
+    if (view == "diff") != (against is not None):
+        raise ValueError('the "diff" view, and no other, needs a second program as `against`')
+    if depth is not None and depth < 0:
+        raise ValueError(f"depth must be 0 or more, not {depth}")
+    whole = _SINGLE[view](subject) if against is None else diff_view(against, subject)
+    shown = whole.structured(focus, repeats)
+    if focus is not None and not any(diagram.root.children for diagram in shown.diagrams):
+        raise NothingToDraw(f"nothing is in {focus!r}. {_focus_advice(whole)}")
+    diagrams = [fold(diagram, depth) for diagram in shown.diagrams]
+    heat = None if colour_by is None else Heat(colour_by, colour_label, combine)
+    if heat and colour_by and all(heat.of(box) is None for one in whole.diagrams for box in one.root.boxes):
+        raise ValueError(
+            "no node of `colour_by` is in this picture; draw the program that those nodes belong to"
+        )
+    return Picture(shown.write(diagrams, heat), timeout)
+
+
+def _focus_advice(view: View) -> str:
+    boxes = [box for diagram in view.diagrams for box in diagram.root.boxes]
+    layers = list(dict.fromkeys(".".join(box.layer.split(".")[:2]) for box in boxes if box.layer))
+    examples = f"a Layer's path, such as {', '.join(layers[:4])}, or " if layers else ""
+    return f"A focus is {examples}a range of ops within 1-{max((box.number for box in boxes), default=0)}."
+
+
+def program_view(program: Program, title: str) -> View:
+    return View([Sketch(program, title).diagram()], lambda diagrams, heat: Drawing(diagrams, heat).source())
+
+
+def forward_view(subject: Lowered | Program) -> View:
+    program = _forward(subject)
+    return program_view(program, program.name if program is subject else _title(program, "forward"))
+
+
+def backward_view(subject: Lowered | Program) -> View:
+    lowered = _lowered(subject)
+    return program_view(_backward(lowered), _title(lowered.forward, "backward"))
+
+
+def joint_view(subject: Lowered | Program) -> View:
+    lowered = _lowered(subject)
+    backward = Sketch(_backward(lowered), "backward ↑", "b").diagram()
+    diagrams = [Sketch(lowered.forward, "forward ↓").diagram(), replace(backward, is_upward=True)]
+    between = _saved_table(lowered.forward)
+    return View(diagrams, lambda diagrams, heat: Drawing(diagrams, heat).source(between=between))
+
+
+def _saved_table(forward: Program) -> str:
+    """Every saved value, or the largest ones. Those that are arguments are alive anyway, and cost nothing."""
+    saved = list(enumerate(forward.results("saved"), 1))
+    made = [value for _, value in saved if value.producer]
+    by_size = sorted(saved, key=lambda pair: -size_in_bytes(pair[1]) * bool(pair[1].producer))
+    parameters = set(forward.arguments("parameter"))
+    is_cut = len(saved) > MOST_SAVED_ROWS
+    rows = [cell(text("saved for backward", style.PURPLE, 11, bold=True), colspan=4)]
+    for number, value in by_size[: MOST_SAVED_ROWS // 2] if is_cut else saved:
+        name = saved_name(value.name) or f"({value.producer.name if value.producer else 'argument'})"
+        layer = value.producer.location.layer if value.producer and is_cut else ""
+        rows.append(
+            cell(text(f"#{number}", style.PURPLE, bold=True), align="right")
+            + cell(text(layer and f"{wording.shortened(layer)}  ", style.MUTED) + text(name), align="left")
+            + cell(text(str(value.type), style.MUTED), align="left")
+            + cell(
+                text(
+                    wording.size_text([value])
+                    if value.producer
+                    else "parameter"
+                    if value in parameters
+                    else "input",
+                    style.INK,
+                ),
+                align="right",
+            )
+        )
+    if is_cut:
+        rest = f"the largest {MOST_SAVED_ROWS // 2} of {len(saved):,} values"
+        rows.append(cell(text(rest, style.MUTED, 9), colspan=4))
+    rows.append(cell(text(f"{wording.size_text(made)} in all", bold=True), colspan=4, align="right"))
+    look = style.LOOKS["saved"]
+    return table(
+        rows,
+        border=1,
+        style="rounded",
+        color=look.outline,
+        bgcolor=style.PURPLE_WASH,
+        cellpadding=3,
+        cellborder=0,
+        cellspacing=2,
+    )
+
+
+def pylayer_view(subject: Lowered | Program) -> View:
+    found = prunings(split(_lowered(subject).traced)[0])
+    if not found:
+        raise NothingToDraw(f"{_forward(subject).name} calls no PyLayer.")
+    diagrams = [diagram for pruning in found for diagram in (pruning.before, pruning.after)]
+    note = "The backward program already has its own copy of the backward region,\nso a dropped operand still gets its gradient."
+    return View(diagrams, lambda diagrams, heat: Drawing(diagrams, heat).source(note, columns=2))
+
+
+def schedule_view(subject: Lowered | Program, title: str = "") -> View:
+    program = subject.stages["fused"] if isinstance(subject, Lowered) else subject
+    timeline = Timeline(program, title or _title(program, "schedule"))
+    note = (
+        "A captured stretch is replayed with one call. Steps on different branches may overlap on a GPU.\n"
+        "Live memory is that of the values made so far and still needed; an unknown size or length counts as 1."
+    )
+
+    def write(diagrams: list[Diagram], heat: Heat | None) -> str:
+        return Chart(diagrams[0].root.title, timeline.steps(diagrams[0]), heat).source(note)
+
+    return View([timeline.diagram()], write, merges_repeats=False)
+
+
+def diff_view(
+    before: Lowered | Program, after: Lowered | Program, titles: Sequence[str] = ("before", "after")
+) -> View:
+    old, new = (
+        Sketch(_forward(side), title, prefix, shows_gradients=False).diagram()
+        for side, title, prefix in zip((before, after), titles, "ab")
+    )
+    counts = mark_differences(old, new)
+    note = ", ".join(f"{counts[mark]:,} {mark}" for mark in style.SIGNS if counts[mark]) or "No differences."
+    return View([old, new], lambda diagrams, heat: Drawing(diagrams, heat, is_comparison=True).source(note))
+
+
+_SINGLE: dict[str, Callable[[Lowered | Program], View]] = {
+    "forward": forward_view,
+    "backward": backward_view,
+    "joint": joint_view,
+    "pylayer": pylayer_view,
+    "schedule": schedule_view,
+}
+VIEWS = (*_SINGLE, "diff")
+
+
+def _title(program: Program, view: str) -> str:
+    return view if program.name in ("", "forward") else f"{program.name}: {view}"
+
+
+def _forward(subject: Lowered | Program) -> Program:
+    return subject.forward if isinstance(subject, Lowered) else subject
+
+
+def _lowered(subject: Lowered | Program) -> Lowered:
+    if isinstance(subject, Program) and (
+        "saved" in subject.result_roles or "saved" in subject.argument_roles
+    ):
+        raise ValueError("this view needs what `.lower(...)` returns, or a program that has not been split")
+    return subject if isinstance(subject, Lowered) else Lowered(subject)
+
+
+def _backward(lowered: Lowered) -> Program:
+    if lowered.backward is None:
+        raise NothingToDraw(f"{lowered.traced.name} has no backward program, as no output needs a gradient.")
+    return lowered.backward

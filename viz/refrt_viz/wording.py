@@ -1,0 +1,115 @@
+"""The words on a box."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from refrt.ir import ListType, Node, Value
+from refrt.ir.printer import print_attribute
+from refrt.ops.creation import Constant
+from refrt.passes.fusion import Fused
+from refrt.runtime.scheduler import size_in_bytes
+from refrt_viz.diagram import Row
+
+WIDTH = 38
+"""In characters. Lists of short phrases wrap at this width."""
+MOST_LINES = 3
+
+
+def constant_of(value: Value) -> Constant | None:
+    return value.producer.op if value.producer and isinstance(value.producer.op, Constant) else None
+
+
+def constant_text(value: Value) -> str:
+    """The numbers if there are few, or else the type."""
+    constant = constant_of(value)
+    assert constant is not None
+    array = constant.value
+    if array.size > 4 or array.ndim > 1:
+        return f"constant {value.type}"
+    numbers = ", ".join(f"{x:.4g}" if isinstance(x, float) else str(x) for x in array.ravel().tolist())
+    return f"[{numbers}]" if array.ndim else numbers
+
+
+def op_name(node: Node) -> str:
+    if isinstance(node.op, Fused):
+        return f"fused {tally(inner.name for inner in node.regions[0].nodes if not inner.op.is_constant)}"
+    return node.name
+
+
+def tally(names: Iterable[str]) -> str:
+    """Such as `3 conv2d, relu, …`."""
+    counts = Counter(names).most_common()
+    parts = [name if count == 1 else f"{count} {name}" for name, count in counts]
+    shown = wrapped(parts)[0] if parts else ""
+    return shown if shown == ", ".join(parts) else f"{shown} …"
+
+
+def wrapped(phrases: Sequence[str]) -> list[str]:
+    lines: list[str] = []
+    for phrase in phrases:
+        if lines and len(lines[-1]) + len(phrase) + 2 <= WIDTH:
+            lines[-1] += f", {phrase}"
+        else:
+            lines[-1:] = [f"{line}," for line in lines[-1:]] + [phrase]
+    return lines if len(lines) <= MOST_LINES else [*lines[: MOST_LINES - 1], f"{lines[MOST_LINES - 1]} …"]
+
+
+def shortened(text: str, width: int = WIDTH + 10) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def settings(node: Node) -> list[str]:
+    return [f"{key}={print_attribute(value)}" for key, value in node.op.attributes.items()]
+
+
+def parameter_rows(parameters: Sequence[Value], layer: str) -> list[Row]:
+    """Parameters of one type share a row, and do not repeat the name of their Layer."""
+    by_type: dict[str, list[str]] = defaultdict(list)
+    for value in dict.fromkeys(parameters):
+        by_type[str(value.type)].append(inside_layer(value.name, layer) or "parameter")
+    rows = []
+    for type, names in by_type.items():
+        *first, last = wrapped(names)
+        rows += [*(Row("parameter", line) for line in first), Row("parameter", last, type)]
+    return rows
+
+
+def inside_layer(name: str, layer: str) -> str:
+    return name.removeprefix("self.").removeprefix(f"{layer}.") if layer else name.removeprefix("self.")
+
+
+def layer_title(path: str, parent: str) -> str:
+    """A path from its parent's. An index alone says little, so it keeps the name of its container."""
+    if not parent or not path.startswith(f"{parent}."):
+        return "" if path == parent else path
+    rest = path[len(parent) + 1 :]
+    return f"{parent.rpartition('.')[2]}.{rest}" if re.match(r"\d", rest) else rest
+
+
+def whereabouts(node: Node) -> str:
+    location = node.location
+    line = f"{os.path.basename(location.file)}:{location.line}  {location.text}" if location.text else ""
+    return "\n".join(filter(None, [line, location.layer and f"in {location.layer}"]))
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def byte_text(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def size_text(values: Sequence[Value]) -> str:
+    """The bytes that values hold. The run may multiply that by a list's length or an unknown size."""
+    text = byte_text(sum(map(size_in_bytes, values)))
+    is_open = [isinstance(value.type, ListType) or not value.type.is_static for value in values]
+    return f"{text} × ?" if values and all(is_open) else f"{text} + ?" if any(is_open) else text
