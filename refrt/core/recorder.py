@@ -8,12 +8,23 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 if TYPE_CHECKING:
     from refrt.core.tensor import Tensor
-    from refrt.ir import Region
+    from refrt.ir import Builder, Location, Region, Value
     from refrt.ops import Primitive
     from refrt.ops.control import Composite
 
 
 class Recorder(Protocol):
+    builder: Builder
+
+    def at_user(self) -> Builder:
+        """The builder, set to the user's line and to the thread's switches."""
+
+    def located(self, location: Location) -> AbstractContextManager[None]:
+        """Give the nodes recorded meanwhile this location, in place of the user's line."""
+
+    def value(self, tensor: Tensor) -> Value:
+        """The IR value that `tensor` holds now."""
+
     def apply(self, op: Primitive, operands: Sequence[Tensor]) -> Tensor:
         """Record one primitive."""
 

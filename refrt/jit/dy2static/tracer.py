@@ -9,7 +9,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from refrt.core import Scalar, Tensor, state
-from refrt.ir import Builder, Node, Op, Region, TensorType, Value, user_location
+from refrt.ir import Builder, Location, Node, Op, Region, TensorType, Value, user_location
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.guards import Guards, Miss
 from refrt.jit.dy2static.journal import Aliases, Journal, Older
@@ -33,7 +33,8 @@ class Trace:
         self.builder = Builder()
         self.guards = Guards()
         self.journal = Journal(self.is_outsider)
-        self.aliases = Aliases()
+        self.aliases, self.twins = Aliases(), Aliases()
+        """Which objects may share their contents, and which of those may be the very same object."""
         self.inputs: list[tuple[Any, str]] = []
         """For each argument of the program: the tensor or number, and how the guard function gets it."""
         self.stand_ins: dict[int, Tensor] = {}
@@ -49,6 +50,7 @@ class Trace:
         self.handlers: list[Callable[[], Any]] = []
         """For each `try` that is running, the exception types that it catches."""
         self.layer_path = ""
+        self._location: Location | None = None
         self._stand_in_ids: set[int] = set()
         self._emitted = 0
 
@@ -68,9 +70,17 @@ class Trace:
     def at_user(self) -> Builder:
         """The builder, set to the user's line and to the thread's switches."""
         builder = self.builder
-        builder.location = user_location(self.layer_path)
+        builder.location = self._location or user_location(self.layer_path)
         builder.priority, builder.grad_enabled = state.priority, state.grad_enabled
         return builder
+
+    @contextmanager
+    def located(self, location: Location) -> Iterator[None]:
+        outer, self._location = self._location, location
+        try:
+            yield
+        finally:
+            self._location = outer
 
     def emit(self, op: Op, operands: Sequence[Value]) -> Node:
         self._emitted += 1
@@ -158,10 +168,10 @@ class Trace:
         self.inputs.append((tensor, getter))
         return self.builder.open_regions[0].add_argument(type, stop_gradient, path)
 
-    def will_write(self, owner: Any) -> None:
+    def will_write(self, owner: Any, affected: Aliases | None = None) -> None:
         """Call before changing any object."""
         self.journal.watch(owner)
-        for other in self.aliases.others(owner):
+        for other in (affected or self.aliases).others(owner):
             problem = (
                 "{} may or may not be the object that is changed in place here: "
                 "an earlier branch or loop on a tensor decides."
@@ -212,7 +222,7 @@ class Trace:
         value.stop_gradient, value.name = stop, old.name
         if not stop:
             self.leaves[value] = tensor
-        self.will_write(handle)
+        self.will_write(handle, self.twins)
         handle._data, handle._view = value, handle._view and handle._view.detached()
 
     def composite(self, op: Composite, inputs: Sequence[Tensor], body: Callable[..., Any]) -> Any:
