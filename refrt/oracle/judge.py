@@ -1,0 +1,153 @@
+"""Running one case on a backend, and holding what comes out against the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from refrt.ir import TensorType, Value
+from refrt.oracle.backend import Backend, Crash, Hang, Unsupported, arithmetic_of, fitted
+from refrt.oracle.case import Case
+from refrt.oracle.estimate import Estimate, distance
+from refrt.oracle.truth import TWINS, CloseCall, Truth, truth_of
+from refrt.oracle.walking import MAX_STEPS
+from refrt.oracle.worker import describe
+
+Kind = Literal["wrong value", "wrong type", "error", "crash", "hang"]
+
+LARGE = 2_000_000
+"""A program with this many elements among its inputs starts with half as many twins."""
+MARGINAL = 10
+"""An error of fewer tolerances than this may be bad luck in the twins. It is measured again, with more."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Kind
+    message: str
+    output: int | None = None
+    excess: float = np.inf
+    """The worst error, in tolerances."""
+    element: tuple[int, ...] = ()
+    """Where that is."""
+
+
+@dataclass
+class Outcome:
+    failures: list[Failure] = field(default_factory=list)
+    close_calls: list[CloseCall] = field(default_factory=list)
+    is_undecided: bool = False
+    """Whether the backend took a close call the other way, so that some results could not be judged."""
+    worst: float = 0.0
+    """The largest error among the results that agree, in tolerances."""
+
+    def failure(self, kind: Kind | None = None) -> Failure | None:
+        return next((failure for failure in self.failures if kind in (None, failure.kind)), None)
+
+
+class Judge:
+    """Judges a backend's results or, with `own_gradients`, the gradients that it works out by itself."""
+
+    def __init__(self, backend: Backend, own_gradients: bool = False) -> None:
+        self.backend, self.own_gradients = backend, own_gradients
+        self.arithmetic = arithmetic_of(backend)
+
+    def __call__(self, case: Case, limit: int = MAX_STEPS) -> Outcome:
+        """Raises `Unsupported`, or whatever the reference raises on this case."""
+        if self.own_gradients and not case.is_differentiable:
+            return Outcome()
+        request, defining = [fitted(case.program, self.backend), _copies(case.arrays)], self.defining(case)
+        truth = self.truth(defining, limit=limit)
+        try:
+            if self.own_gradients:
+                outputs = self.backend.gradients(*request, _copies(defining.arrays[len(case.arrays) :]))  # type: ignore[arg-type, call-arg]
+            else:
+                outputs = self.backend.run(*request)  # type: ignore[arg-type]
+        except Unsupported:
+            raise
+        except Exception as error:
+            if isinstance(error, Crash | Hang):
+                return Outcome([Failure("crash" if isinstance(error, Crash) else "hang", str(error))])
+            return Outcome([Failure("error", describe(error))])
+        return self.assess(defining, outputs, truth)
+
+    def defining(self, case: Case) -> Case:
+        """The case whose results the backend has to match."""
+        return case.backward(case.seeds(self.arithmetic)) if self.own_gradients else case
+
+    def truth(self, case: Case, limit: int = MAX_STEPS) -> Truth:
+        is_large = sum(array.size for array in case.arrays) > LARGE
+        return truth_of(case.program, case.arrays, self.arithmetic, TWINS // 2 if is_large else TWINS, limit)
+
+    def assess(self, case: Case, outputs: Any, truth: Truth) -> Outcome:
+        results = case.program.body.results
+        outcome = compare(results, outputs, truth)
+        marginal = (failure for failure in outcome.failures if failure.excess < MARGINAL)
+        if any(truth.results[failure.output or 0].inherited for failure in marginal):
+            return compare(results, outputs, truth_of(case.program, case.arrays, self.arithmetic, 3 * TWINS))
+        return outcome
+
+
+def _copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """A backend that writes to its inputs must not spoil the next trial."""
+    return [array.copy() for array in arrays]
+
+
+def compare(results: Sequence[Value], outputs: Any, truth: Truth) -> Outcome:
+    outcome = Outcome(close_calls=truth.close_calls)
+    if not isinstance(outputs, list | tuple) or len(outputs) != len(results):
+        got = f"{len(outputs)}" if isinstance(outputs, list | tuple) else f"a {type(outputs).__name__}"
+        outcome.failures.append(
+            Failure("error", f"the program has a list of {len(results)} results, not {got}")
+        )
+        return outcome
+    for position, (result, actual, estimate) in enumerate(zip(results, outputs, truth.results)):
+        failure = _compare_one(outcome, position, result, np.asarray(actual), estimate)
+        if failure and estimate.is_moot:
+            outcome.is_undecided = True
+        elif failure:
+            outcome.failures.append(failure)
+    return outcome
+
+
+def _compare_one(
+    outcome: Outcome, position: int, result: Value, actual: np.ndarray, estimate: Estimate
+) -> Failure | None:
+    label = f"result {position} ({result.name})" if result.name else f"result {position}"
+    expected, got = (
+        TensorType(result.type.dtype, estimate.truth.shape),
+        TensorType(actual.dtype, actual.shape),
+    )
+    if got != expected:
+        return Failure("wrong type", f"{label} is {got}, but should be {expected}", position)
+    tolerance, error = estimate.tolerance(), distance(actual, estimate.truth)
+    with np.errstate(all="ignore"):
+        # An overflow to infinity is right, though it is infinitely far from the float64 truth.
+        error = np.where(
+            actual == estimate.truth.astype(actual.dtype), np.where(np.isinf(error), 0, error), error
+        )
+        excess = np.where((error == 0) | np.isinf(tolerance), 0, error / tolerance)
+    outcome.is_undecided |= bool(_differs_where_open(tolerance, error))
+    worst = float(excess.max(initial=0))
+    if worst <= 1:
+        outcome.worst = max(outcome.worst, worst)
+        return None
+    at = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
+    allowed = f" ± {tolerance[at]:.2g}" if tolerance[at] else ""
+    message = f"{label}: {np.count_nonzero(excess > 1)} of {actual.size} elements are wrong; "
+    message += f"{f'at {list(at)} ' if at else ''}it has {actual[at]!s}, "
+    message += f"but should have {_shown(estimate.truth[at], actual.dtype)}{allowed}"
+    return Failure("wrong value", message, position, worst, at)
+
+
+def _differs_where_open(tolerance: np.ndarray, error: np.ndarray) -> Any:
+    """Does the backend differ in a place where any answer has to be accepted?"""
+    return (np.isinf(tolerance) & (error > 0)).any()
+
+
+def _shown(number: Any, dtype: np.dtype[Any]) -> str:
+    with np.errstate(over="ignore"):
+        return str(number.astype(dtype))
