@@ -29,12 +29,14 @@ def grad(
     allow_unused: bool = False,
     no_grad_vars: Tensors | None = None,
 ) -> list[Any]:
-    """The gradient of `outputs` for each of `inputs`. No `.grad` changes."""
+    """The gradient of `outputs` for each of `inputs`. No `.grad` changes.
+
+    As in Paddle, the graph is kept whatever `retain_graph` says. It goes when the outputs do.
+    """
     if not only_inputs or no_grad_vars:
         raise NotImplementedError("grad() supports neither only_inputs=False nor no_grad_vars; use detach()")
     roots = _listed(outputs)
-    retain = create_graph if retain_graph is None else retain_graph
-    gradients = backpropagate(roots, _seeds(roots, grad_outputs), _listed(inputs), retain, create_graph)
+    gradients = backpropagate(roots, _seeds(roots, grad_outputs), _listed(inputs), True, create_graph)
     for position, gradient in enumerate(gradients):
         if gradient is None and not allow_unused:
             raise ValueError(

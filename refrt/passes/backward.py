@@ -22,8 +22,10 @@ from refrt.passes.cotangents import (
     accumulate,
     any_present,
     flag,
+    is_per_item,
     or_zeros,
 )
+from refrt.passes.list_flags import operand_flag
 from refrt.passes.loop_gradient import reverse_loop
 from refrt.passes.structure import emit_call, emit_if
 
@@ -84,7 +86,7 @@ def _reverse_primitive(
 ) -> Cotangent | None:
     seed = or_zeros(builder, dy) if isinstance(node.operands[index].type, ListType) else dy.value
     share = pull_back(builder, op, index, seed, node.results[0], node.operands)
-    return None if share is None else Cotangent(share, dy.present)
+    return None if share is None else Cotangent(share, operand_flag(builder, node, index, dy))
 
 
 Arm = tuple[Region, Shares]
@@ -132,10 +134,11 @@ def _return_share(
     same_flag = all(share and first and share.present is first.present for share in shares)
     common = first.present if first and same_flag else None
     needs_flag = not same_flag or (common is not None and common.region in regions)
+    per_item = any(map(is_per_item, shares))
     for region, share in zip(regions, shares):
         with builder.inside(region):
             share = share or absent(builder, operand)
-            region.results += [share.value, flag(builder, share)] if needs_flag else [share.value]
+            region.results += [share.value, flag(builder, share, per_item)] if needs_flag else [share.value]
     return position, position + 1 if needs_flag else common
 
 
@@ -147,8 +150,9 @@ def _reverse_pylayer(builder: Builder, node: Node, op: PyLayer, arrived: Shares)
     """Run the custom backward, with zeros for the outputs that got no gradient."""
     (forward, backward), outputs = node.regions, node.results[: op.outputs]
     present = any_present(builder, filter(None, arrived))
-    # A saved input or output is read from outside the node, where it has a gradient path of its own.
+    # For a second derivative, a saved input or output is read where it has a gradient path of its own.
     outside = dict(zip([*forward.results[: op.outputs], *forward.arguments], [*outputs, *node.operands]))
+    outside = outside if builder.grad_enabled else {}
     saved = [outside.get(*pair) for pair in zip(forward.results[op.outputs :], node.results[op.outputs :])]
     with builder.inside() as region:
         zeros = (Term(builder, output).zeros_like().item for output, dy in zip(outputs, arrived) if not dy)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from refrt.ir import Builder, ListType, Value
-from refrt.ops.lists import LIST_ADD
+from refrt.ops.lists import LIST_ADD, LIST_LENGTH
 from refrt.ops.pointwise import ADD, OR, WHERE
 from refrt.ops.term import Term
 from refrt.passes.structure import literal
@@ -22,7 +22,7 @@ class Cotangent(NamedTuple):
     value: Value
     """It always has the right shape. While absent, a tensor may hold anything; a list holds zeros."""
     present: Value | None = None
-    """A bool[], or None if the gradient certainly exists."""
+    """A bool[], or None if the gradient certainly exists. A list may have one bool per item."""
 
 
 Cotangents = dict[Value, Cotangent]
@@ -34,8 +34,15 @@ def absent(builder: Builder, primal: Value) -> Cotangent:
     return Cotangent(Term(builder, primal).zeros_like().item, literal(builder, False))
 
 
-def flag(builder: Builder, cotangent: Cotangent) -> Value:
-    return cotangent.present or literal(builder, True)
+def is_per_item(cotangent: Cotangent | None) -> bool:
+    return cotangent is not None and cotangent.present is not None and cotangent.present.type.rank > 0
+
+
+def flag(builder: Builder, cotangent: Cotangent, per_item: bool = False) -> Value:
+    present = cotangent.present or literal(builder, True)
+    if per_item and not is_per_item(cotangent):
+        return Term(builder, present).expand([LIST_LENGTH(Term(builder, cotangent.value))]).item
+    return present
 
 
 def any_present(builder: Builder, cotangents: Iterable[Cotangent]) -> Value | None:

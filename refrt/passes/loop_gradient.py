@@ -13,7 +13,17 @@ from refrt.ops.control import CONDITION
 from refrt.ops.lists import LIST_ADD, LIST_GET
 from refrt.ops.pointwise import ADD, GREATER, SUBTRACT
 from refrt.passes import residuals
-from refrt.passes.cotangents import Cotangent, Cotangents, Shares, absent, any_present, flag, or_zeros
+from refrt.passes.cotangents import (
+    Cotangent,
+    Cotangents,
+    Shares,
+    absent,
+    any_present,
+    flag,
+    is_per_item,
+    or_zeros,
+)
+from refrt.passes.list_flags import singles_out_items
 from refrt.passes.structure import emit_while, literal
 
 
@@ -28,11 +38,15 @@ def reverse_loop(
     summed = [k for k in range(count, len(arguments)) if arguments[k] in reached and wanted[k]]
     first = {k: arrived[k] or absent(builder, outputs[k]) for k in carried}
     first |= {k: absent(builder, operands[k]) for k in summed}
+    lists = [k for k in first if isinstance(arguments[k].type, ListType)]
+    picks = singles_out_items(forward) or any(is_per_item(first[k]) for k in lists)
+    per_item = {k: picks and k in lists for k in first}
+    initial = [value for k in first for value in (first[k].value, flag(builder, first[k], per_item[k]))]
     trips = residuals.trip_count(node)
 
     with builder.inside() as body:
         remaining = body.add_argument(trips.type, name="remaining")
-        state = {k: _add_cotangent_argument(builder, arguments[k]) for k in first}
+        state = {k: _add_cotangent_argument(builder, arguments[k], per_item[k]) for k in first}
         iteration = builder.apply(SUBTRACT, remaining, literal(builder, 1))
         head = len(body.nodes)
         seeds = [(forward.results[1 + k], state[k]) for k in carried]
@@ -42,7 +56,7 @@ def reverse_loop(
         for k in state:
             share = totals.get(arguments[k])
             share = share or absent(builder, arguments[k]) if k < count else _summed(builder, state[k], share)
-            body.results += [share.value, flag(builder, share)]
+            body.results += [share.value, flag(builder, share, per_item[k])]
 
         def at_this_iteration(value: Value) -> Value:
             if value in arguments[count:]:
@@ -54,17 +68,17 @@ def reverse_loop(
 
         residuals.redirect(body, forward, at_this_iteration)
 
-    initial = [value for share in first.values() for value in (share.value, flag(builder, share))]
     condition = builder.apply(GREATER, trips, literal(builder, 0))
     results = emit_while(builder, condition, [trips, *initial], body).results
     final = dict(zip(first, map(Cotangent, results[1::2], results[2::2])))
     return [final.get(k) for k in range(len(arguments))]
 
 
-def _add_cotangent_argument(builder: Builder, primal: Value) -> Cotangent:
+def _add_cotangent_argument(builder: Builder, primal: Value, per_item: bool) -> Cotangent:
     stem, region = primal.name or "value", builder.region
     value = region.add_argument(primal.type, not builder.grad_enabled, f"{stem}_grad")
-    return Cotangent(value, region.add_argument(CONDITION, name=f"{stem}_has_grad"))
+    flags = CONDITION.with_shape([None] * per_item)
+    return Cotangent(value, region.add_argument(flags, name=f"{stem}_has_grad"))
 
 
 def _summed(builder: Builder, total: Cotangent, share: Cotangent | None) -> Cotangent:

@@ -17,12 +17,18 @@ from refrt.passes.rewrite import Rewriter
 
 def prune_pylayer_results(program: Program) -> Program:
     """Drop the results that nobody uses, and the part of the forward region that computed them."""
-    return _UsedResults(_ForwardOnly().program(program)).sweep()
+    return _pruned(program, _UsedResults)
 
 
 def prune_pylayer_operands(program: Program) -> Program:
     """Drop the operands, and their region arguments, that the forward neither reads nor saves."""
-    return _ReadOperands(_ForwardOnly().program(program)).sweep()
+    return _pruned(program, _ReadOperands)
+
+
+def _pruned(program: Program, liveness: type[Liveness]) -> Program:
+    if not any(isinstance(node.op, PyLayer) for node in program.body.walk()):
+        return program
+    return liveness(_ForwardOnly().program(program)).sweep()
 
 
 class _UsedResults(Liveness):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import random
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, WrapperDescriptorType
@@ -12,23 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from refrt.core import Tensor
+from refrt.autograd import PyLayer, PyLayerContext
+from refrt.core import Tensor, control
 from refrt.jit.dy2static import access, tensor_list
 from refrt.jit.dy2static.contents import CONTAINERS
 from refrt.jit.dy2static.effects import call_later
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.functions import call_unconverted, convert_function
-from refrt.jit.dy2static.host import is_output, is_unseeded_generator, require_repeatable
+from refrt.jit.dy2static.host import is_generator, is_output, is_unseeded_generator, require_repeatable
 from refrt.jit.dy2static.kinds import is_atom, is_fixed, is_users_function
 from refrt.jit.dy2static.markers import UNBOUND
 from refrt.jit.dy2static.protocols import class_member, explain_failure, iterable, special
-from refrt.jit.dy2static.python_builtins import REPLACEMENTS, snapshot, text
-from refrt.jit.dy2static.reading import consume, expose, is_grown, is_symbolic, settle, use
+from refrt.jit.dy2static.python_builtins import REPLACEMENTS, text
+from refrt.jit.dy2static.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.tracer import current_trace
 
 Function = Callable[..., Any]
 
-_ONLY_HOLD = (
+_ONLY_HOLD: set[Any] = {
     super,
     partial,
     slice,
@@ -37,9 +37,10 @@ _ONLY_HOLD = (
     functools.wraps,
     staticmethod,
     classmethod,
-    property,
-)
-"""They keep or classify their arguments, and do not look inside."""
+}
+"""They keep or classify their arguments, or hand them back to the trace, and do not look inside."""
+_ONLY_HOLD |= {control.cond, control.while_loop, control.in_layer, Tensor.register_hook}
+_ONLY_HOLD |= {vars(PyLayer)["apply"].__func__, PyLayerContext.save_for_backward, PyLayerContext.saved_tensor}
 _CALL_BACK = (map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted, max, min)
 """They call a function that they are given."""
 _READING_METHODS = {
@@ -61,20 +62,21 @@ def call(function: Any) -> Function:
     function = settle(function)
     if is_output(function):
         return partial(_output, function)
-    if any(function is known for known in _ONLY_HOLD):
-        return function
-    if any(function is known for known in _CALL_BACK):
-        return partial(_with_callbacks, function)
-    if is_fixed(function) and function in REPLACEMENTS:
-        return REPLACEMENTS[function]
+    if is_fixed(function):
+        if function in _ONLY_HOLD:
+            return function
+        if function in _CALL_BACK:
+            return partial(_with_callbacks, function)
+        if function in REPLACEMENTS:
+            return REPLACEMENTS[function]
     if isinstance(function, type):
         return partial(_construct, function)
     if type(function) is FunctionType:
         return convert_function(function)
     if type(function) is MethodType:
         require_repeatable(function)
-        if isinstance(function.__self__, random.Random):  # Its state is hidden from the journal.
-            consume(function.__self__)
+        if is_generator(function.__self__):  # Its state is hidden from the journal.
+            return partial(_builtin_method, function, function.__self__)
         return partial(call(function.__func__), function.__self__)
     if type(function) is partial:
         inner, args, kwargs = (access.get(function, name) for name in ("func", "args", "keywords"))
@@ -89,8 +91,6 @@ def call(function: Any) -> Function:
         return partial(_builtin_method, function, function.__self__)
     if hasattr(type(function), "dygraph_function"):  # A converted function inside another is just inlined.
         return call(access.get(function, "function"))
-    if type(getattr(function, "__self__", None)).__module__.startswith("numpy.random"):
-        return partial(_builtin_method, function, function.__self__)
     return special(function, "__call__") or partial(_unconverted, expose(function))
 
 

@@ -26,6 +26,7 @@ Backward = Callable[..., Sequence[Tensor | None]]
 def trace_pylayer(
     trace: Trace, layer: Any, context: PyLayerContext, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
+    args, kwargs = tuple(map(use, args)), {key: use(x) for key, x in kwargs.items()}
     inputs = [trace.value(x) for x in tensors_among([*args, *kwargs.values()])]
     is_tracked = state.grad_enabled and not all(value.stop_gradient for value in inputs)
     with trace.builder.inside() as forward:

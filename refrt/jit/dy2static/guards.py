@@ -69,8 +69,10 @@ class Guards:
 
     def pin(self, x: Any, path: str = "") -> Source:
         """The source of an object that no path leads to, such as a class. The guard holds on to it."""
-        name = path or getattr(x, "__name__", type(x).__name__)
-        return self.sources.setdefault(id(x), Source(self.code.constant(x), name, x))
+        if id(x) not in self.sources:
+            name = path or getattr(x, "__name__", type(x).__name__)
+            self.sources[id(x)] = Source(self.code.constant(x), name, x)
+        return self.sources[id(x)]
 
     def note(self, x: Any, expression: str, path: str) -> None:
         """The trace got `x` by evaluating `expression`."""

@@ -43,8 +43,7 @@ def require_repeatable(x: Any, is_outsider: bool = False) -> None:
 
 def _why_unrepeatable(x: Any, is_outsider: bool) -> str | None:
     if not callable(x) or isinstance(x, type):
-        is_generator = isinstance(x, random.Random) or type(x).__module__.startswith("numpy.random")
-        return _RANDOM if is_generator and is_outsider else None
+        return _RANDOM if is_outsider and is_generator(x) else None
     owner, name = getattr(x, "__self__", None), getattr(x, "__name__", "")
     if x is open or x is input or (isinstance(owner, io.IOBase) and not is_output(x)):
         return "reads or writes a file"
@@ -56,6 +55,10 @@ def _why_unrepeatable(x: Any, is_outsider: bool) -> str | None:
         return _RANDOM
     is_method = owner is not None and not isinstance(owner, ModuleType)
     return None if is_method else _UNREPEATABLE_MODULES.get(getattr(x, "__module__", ""))
+
+
+def is_generator(x: Any) -> bool:
+    return isinstance(x, random.Random) or str(type(x).__module__).startswith("numpy.random")
 
 
 def is_unseeded_generator(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

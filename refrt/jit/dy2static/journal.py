@@ -14,8 +14,8 @@ from enum import Enum
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from refrt.core import Tensor
-from refrt.ir import Location, Value
+from refrt.core import Tensor, state
+from refrt.ir import Location, Region, Value
 from refrt.jit.dy2static.contents import CONTAINERS, Contents, contents, install
 from refrt.jit.dy2static.kinds import is_atom, is_fixed
 from refrt.jit.dy2static.markers import Grown, Poison
@@ -72,6 +72,11 @@ class Journal:
         self.overrides[id(owner)] = truth
         self._held.append(owner)
 
+    def stored_outside(self) -> Iterator[Any]:
+        """What the trace has put into objects from outside."""
+        for owner, before in self.originals.values():
+            yield from (x for key, x in contents(owner).items() if before.get(key) is not x)
+
     @contextmanager
     def scope(self) -> Iterator[Entries]:
         """Undo every write made inside. Afterwards, the entries say what the owners had become."""
@@ -99,10 +104,8 @@ class Older:
 
     def __init__(self, journal: Journal, roots: Iterable[Any], is_stand_in: Callable[[Any], bool]) -> None:
         self.is_outsider, self.is_stand_in = journal.is_outsider, is_stand_in
-        self.queue = [
-            *roots,
-            *(x for owner, _ in journal.originals.values() for x in contents(owner).values()),
-        ]
+        self.journal = journal
+        self.queue = [*roots, journal]
         self.seen = {id(x) for x in self.queue}
         self.searched = 0
 
@@ -118,12 +121,20 @@ class Older:
         return id(x) in self.seen
 
     def _neighbours(self, x: Any) -> Iterable[Any]:
+        if x is self.journal:
+            return x.stored_outside()
         if isinstance(x, Tensor):
             return [x._view and x._view.base, x._grad]
         if type(x) is FunctionType:
             return [*(x.__closure__ or ()), x.__defaults__, x.__kwdefaults__]
         is_globals = isinstance(x, dict) and "__builtins__" in x
-        if is_globals or self.is_outsider(x) or isinstance(x, Value | Journal) or is_fixed(x):
+        if (
+            is_globals
+            or x is state.trace
+            or self.is_outsider(x)
+            or isinstance(x, Value | Region)
+            or is_fixed(x)
+        ):
             return []
         return gc.get_referents(x) if isinstance(x, CONTAINERS) or not is_atom(x) else []
 

@@ -97,8 +97,10 @@ class Merger:
         for x in (a.original, b.original):
             if isinstance(x, Tensor) and not isinstance(x, Scalar):
                 self.trace.aliases.link(self.trace.handle(base_of(x)), merged)
+                self.trace.twins.link(self.trace.handle(x), merged)
             elif not isinstance(x, tuple | Value | Scalar) and not is_atom(x):
                 self.trace.aliases.link(x, merged)
+                self.trace.twins.link(x, merged)
 
     def _group(self, a: Frozen, b: Frozen, like: Any) -> Any:
         self.outline.append(tuple(like.items))

@@ -15,7 +15,7 @@ from refrt.jit.dy2static.errors import ESCAPES, refuse
 from refrt.jit.dy2static.functions import convert_function
 from refrt.jit.dy2static.kinds import is_atom, is_users_function
 from refrt.jit.dy2static.markers import UNBOUND, Maybe, Text
-from refrt.jit.dy2static.reading import consume, expose, is_grown, is_symbolic, settle, use
+from refrt.jit.dy2static.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.sequences import Counted, counted
 from refrt.jit.dy2static.tensor_list import TensorList, extend
 from refrt.jit.dy2static.tracer import current_trace
@@ -108,10 +108,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         a, b = _stretched(a, b), _stretched(b, a)
         if name == "add" and type(a) is list is type(b) and is_grown(a):
             return _grown_copy(a, b)
-        if isinstance(a, str | Text) and (
-            name == "mod" and is_symbolic(b) or name == "add" and Text in (type(a), type(b))
-        ):
-            return Text(getattr(operator, name), a, b)
+        if _makes_text(name, a, b):
+            return Text(getattr(operator, name), a, snapshot(b))
         for method, other in (special(a, f"__{name}__"), b), (special(b, f"__r{name}__"), a):
             if method and (result := method(other)) is not NotImplemented:
                 return result
@@ -122,10 +120,20 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return explain_failure(error, a, b)
 
 
+def _makes_text(name: str, a: Any, b: Any) -> bool:
+    if name == "mod":
+        return isinstance(a, str | Text) and is_symbolic((a, b))
+    return name == "add" and Text in (type(a), type(b))
+
+
 def _stretched(x: Any, other: Any) -> Any:
     """`total = 0` and a tensor of zeros give the same sum, so beside a tensor of that shape we need not ask which."""
     is_number_or_tensor = type(x) is Maybe and isinstance(x.otherwise, int | float)
-    return x.value if is_number_or_tensor and isinstance(other, Tensor) and x.value.type == other.type else settle(x)
+    return (
+        x.value
+        if is_number_or_tensor and isinstance(other, Tensor) and x.value.type == other.type
+        else settle(x)
+    )
 
 
 def _grown_copy(a: list[Any], b: list[Any]) -> list[Any]:
@@ -161,7 +169,7 @@ def is_(a: Any, b: Any) -> Any:
     a, b = (
         trace.handle(x) if isinstance(x, Tensor) and a is not None and b is not None else x for x in (a, b)
     )
-    if any(twin is b for twin in trace.aliases.others(a)):
+    if any(twin is b for twin in trace.twins.others(a)):
         refuse(
             "An earlier branch or loop on a tensor decides whether these are one object.",
             "keep a flag instead",

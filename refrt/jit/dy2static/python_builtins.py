@@ -19,7 +19,7 @@ from refrt.jit.dy2static.guards import Miss
 from refrt.jit.dy2static.loops import comprehend, for_
 from refrt.jit.dy2static.markers import NOTHING, UNBOUND, Maybe, Text
 from refrt.jit.dy2static.protocols import binary, iterable, special
-from refrt.jit.dy2static.reading import expose, is_grown, is_symbolic, settle, use
+from refrt.jit.dy2static.reading import expose, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.sequences import is_counted
 from refrt.jit.dy2static.tracer import current_trace
 from refrt.ops import pointwise
@@ -223,15 +223,6 @@ def text(function: Any, *args: Any, **kwargs: Any) -> Any:
     if any(map(is_symbolic, (args, kwargs))):
         return Text(lambda args, kwargs: function(*args, **kwargs), snapshot(args), snapshot(kwargs))
     return function(*map(expose, args), **{key: expose(x) for key, x in kwargs.items()})
-
-
-def snapshot(x: Any) -> Any:
-    """A copy that later in-place writes do not reach."""
-    if isinstance(x, Tensor):
-        return (Scalar if isinstance(x, Scalar) else Tensor)(current_trace().value(x))
-    if type(x) in (list, tuple) and not is_grown(x):
-        return type(x)(map(snapshot, use(x)))
-    return {key: snapshot(item) for key, item in use(x).items()} if type(x) is dict else x
 
 
 def formatted(x: Any, conversion: int, spec: Any) -> Any:

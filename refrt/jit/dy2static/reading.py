@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+import sys
 from collections.abc import Iterator
 from functools import partial
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
@@ -9,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from refrt.core import Tensor
+from refrt.core import Scalar, Tensor
 from refrt.ir import Value, user_location
+from refrt.ir.location import is_users
 from refrt.jit.dy2static.contents import CONTAINERS, Contents, contents
 from refrt.jit.dy2static.errors import refusal, refuse
 from refrt.jit.dy2static.guards import Miss
@@ -31,11 +34,19 @@ def read(x: Any, name: str) -> Any:
         current_trace().check(x.present, error)
         return read(x.value, name)
     elif isinstance(x, Tensor):
-        if type(x._data) is Value and not x._data.name:
+        if type(x._data) is Value and not x._data.name and _is_read_by_user():
             x._data.name = name
     elif current_trace().journal.overrides:
         current_trace().require_sound(x, name)
     return x
+
+
+def _is_read_by_user() -> bool:
+    """refrt's own Layers are converted too, but their variables would mean nothing in the user's program."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return is_users(frame.f_code.co_filename)
 
 
 def settle(x: Any) -> Any:
@@ -154,11 +165,13 @@ def _exposed_through(trace: Trace, x: Any) -> Iterator[Any]:
 
 
 def is_fixed_class(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] in ("builtins", "collections", "refrt", "numpy")
+    return str(cls.__module__).partition(".")[0] in ("builtins", "collections", "refrt", "numpy")
 
 
 def _entries_of(trace: Trace, x: Any) -> Iterator[Any]:
-    if hasattr(type(x), "dygraph_function"):  # A converted function's cache is none of the program's business.
+    if hasattr(
+        type(x), "dygraph_function"
+    ):  # A converted function's cache is none of the program's business.
         yield guard_entry(trace, x, "function", x.function)
         return
     if not isinstance(x, tuple):
@@ -193,6 +206,8 @@ def _variables_of(trace: Trace, function: FunctionType) -> Iterator[Any]:
         return
     yield from (guard_entry(trace, function, name, getattr(function, name)) for name in DEFAULTS)
     names = {name for code in nested_code(function.__code__) for name in code.co_names}
+    for name in sorted(names & vars(builtins).keys() - function.__globals__.keys()):
+        guard_entry(trace, module_globals(trace, function.__globals__), name, UNBOUND)
     pending, seen = [function.__globals__], set()
     while pending:  # `np.random.rand` is three names, and we cannot tell which goes with which.
         scope = module_globals(trace, pending.pop())
@@ -236,3 +251,12 @@ def is_symbolic(x: Any) -> bool:
     if isinstance(x, Tensor | Maybe | Text) or is_grown(x):
         return True
     return isinstance(x, CONTAINERS) and any(map(is_symbolic, contents(x).values()))
+
+
+def snapshot(x: Any) -> Any:
+    """A copy that later in-place writes do not reach."""
+    if isinstance(x, Tensor):
+        return (Scalar if isinstance(x, Scalar) else Tensor)(current_trace().value(x))
+    if type(x) in (list, tuple) and not is_grown(x):
+        return type(x)(map(snapshot, use(x)))
+    return {key: snapshot(item) for key, item in use(x).items()} if type(x) is dict else x

@@ -14,6 +14,7 @@ from refrt.jit.dy2static.branches import if_, truth
 from refrt.jit.dy2static.calls import call
 from refrt.jit.dy2static.effects import raise_unless
 from refrt.jit.dy2static.loops import while_
+from refrt.jit.dy2static.reading import use
 from refrt.jit.dy2static.tracer import Trace
 
 
@@ -34,7 +35,7 @@ class FullTrace(Trace):
     def while_loop(
         self, test: Callable[..., Any], body: Callable[..., Any], values: Sequence[Any]
     ) -> list[Any]:
-        carried, test, body = CellType(tuple(values)), call(test), call(body)
+        carried, test, body = CellType(tuple(use(values))), call(test), call(body)
 
         def step() -> None:
             result = body(*carried.cell_contents)

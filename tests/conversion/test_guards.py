@@ -1,0 +1,237 @@
+"""A program is reused only while it is right, and Python's side effects happen on every call."""
+
+import gc
+import logging
+import pickle
+import types
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import refrt as paddle
+from comparing import NEG, POS, assert_same, tensor
+from refrt import nn
+from refrt.jit import to_static
+from refrt.static import InputSpec
+
+
+class Config:
+    shared = 1.0
+
+    def __init__(self):
+        self.sizes, self.table, self.array = [1, 2], {"a": 1.0}, np.ones(3, "float32")
+
+    @property
+    def total(self):
+        return sum(self.sizes)
+
+    def scale(self, x, by=2):
+        return x * by
+
+
+def reads_everything(x, config):
+    x = config.scale(x) * config.shared + config.total + getattr(config, "extra", 0)
+    return x * config.table.get("b", 1) * paddle.to_tensor(config.array) + len(config.table)
+
+
+CHANGES = {
+    "list item": lambda c, patch: c.sizes.__setitem__(0, 5),
+    "list length": lambda c, patch: c.sizes.append(4),
+    "new key": lambda c, patch: c.table.update(b=3),
+    "new attribute": lambda c, patch: setattr(c, "extra", 7),
+    "array contents": lambda c, patch: c.array.fill(2),
+    "class attribute": lambda c, patch: patch.setattr(Config, "shared", 3.0),
+    "method of the class": lambda c, patch: patch.setattr(Config, "scale", lambda self, x: x * 9),
+    "method of the instance": lambda c, patch: setattr(c, "scale", paddle.exp),
+    "default argument": lambda c, patch: patch.setattr(Config.scale, "__defaults__", (5,)),
+    "shadowed builtin": lambda c, patch: patch.setitem(globals(), "len", lambda x: 100),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.parametrize("mark", [lambda f: f, paddle.jit.not_to_static], ids=["converted", "unconverted"])
+def test_change_is_noticed(change, mark, monkeypatch):
+    function = mark(types.FunctionType(reads_everything.__code__, globals()))
+    config, converted, x = Config(), to_static(function), tensor(POS)
+    before = converted(x, config)
+    change(config, monkeypatch)
+    assert_same(converted(x, config), reads_everything(x, config))
+    assert converted(x, config).tolist() != before.tolist()
+    assert converted.get_traced_count() == 2
+
+
+@pytest.mark.parametrize("values", [(-1, -2), (0.0, -0.0), (1, 1.0, True), ((1,), (1.0,)), ("a", b"a")])
+def test_arguments_are_compared_by_type_and_value(values):
+    converted = to_static(lambda x, value: repr(value))
+    assert [converted(tensor(POS), value) for value in values] == list(map(repr, values))
+
+
+def test_it_says_why_it_traced_again():
+    converted = to_static(lambda x, mode: x * 2)
+    for x, mode in (tensor(POS), "a"), (tensor([1.0]), "a"), (tensor([1.0]), "b"), (tensor(POS), "a"):
+        converted(x, mode)
+    assert converted.retrace_reasons == ["x is no longer f32[3]", "mode is no longer 'a'"]
+
+
+@dataclass
+class Batch:
+    x: object
+    act: object
+
+
+def test_fresh_objects_and_closures_reuse_the_program():
+    converted = to_static(lambda batch: batch.act(batch.x))
+    for values in (POS, NEG):
+        gain = tensor(values)
+        assert_same(converted(Batch(tensor(POS), lambda v, gain=gain: v * gain)), tensor(POS) * gain)
+    assert converted.get_traced_count() == 1
+
+
+def test_numbers_that_keep_changing_become_inputs():
+    class Counting(nn.Layer):
+        calls = 0
+
+        def forward(self, x, rate):
+            self.calls += 1
+            return x * self.calls + rate
+
+    layer = to_static(Counting())
+    for step in range(1, 20):
+        assert_same(layer(tensor(POS), step / 8), tensor(POS) * step + step / 8)
+        assert_same(layer.calls, step)
+    assert layer.forward.get_traced_count() <= 6
+
+
+def test_a_changing_float_that_python_needs_stays_a_constant():
+    converted = to_static(lambda x, rate: x * len(str(rate)))
+    for rate in (0.5, 0.25, 0.125, 0.0625, 0.5):
+        assert_same(converted(tensor(POS), rate), tensor(POS) * len(str(rate)))
+
+
+def test_side_effects_happen_on_every_call():
+    log, state, last = [], types.SimpleNamespace(), None
+
+    def recording(x):
+        nonlocal last
+        log.append(x.sum())
+        state.peak, last = x.max().item(), x * 2
+        if x.sum() > 0:
+            state.positive = x
+
+    converted = to_static(recording)
+    for values in (NEG, NEG, POS, NEG):
+        converted(x := tensor(values))
+        assert_same((log[-1], state.peak, last), (x.sum(), max(values), x * 2))
+        assert hasattr(state, "positive") == (len(log) > 2)
+    assert len(log) == 4
+    assert state.positive.tolist() == pytest.approx(POS)
+
+
+def test_appending_to_a_log_does_not_retrace():
+    log = []
+    converted = to_static(lambda x: log.append("called"))
+    for _ in range(5):
+        converted(tensor(POS))
+    assert (log, converted.get_traced_count()) == (["called"] * 5, 1)
+
+
+def test_printing_happens_at_run_time_in_order(capsys, caplog):
+    def chatty(x, n):
+        print("start", {"n": n})
+        for i in range(n):
+            if x[i] > 0.5:
+                print(f"{i}: {x[i].item():.1f}", x * i, sep=" | ")
+        logging.getLogger("chatty").warning("sum %.1f", x.sum().item())
+        assert n < 3, f"{n.item()} is too many"
+        print("end")
+
+    def transcript(function):
+        function(tensor(POS), tensor(2))
+        with pytest.raises(AssertionError, match="3 is too many"):
+            function(tensor(POS), tensor(3))
+        messages = list(caplog.messages)
+        caplog.clear()
+        return capsys.readouterr().out, messages
+
+    assert transcript(to_static(chatty)) == transcript(chatty)
+
+
+def test_caches_keep_nothing_alive():
+    class Net(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(3, 2)
+
+        @to_static
+        def forward(self, x):
+            return self.linear(x) if x.sum() > 0 else self.linear(-x)
+
+    apply = to_static(lambda layer, x: layer(x))
+    layer, x = Net(), tensor(POS)
+    layer(x), apply(layer, x)
+    references = [weakref.ref(thing) for thing in (layer, layer.linear.weight, x)]
+    del layer, x
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
+    Net()(tensor(POS))
+    assert Net.forward.get_traced_count() == 1
+
+
+def test_the_cache_is_bounded():
+    converted = to_static(lambda x: x + 1)
+    for size in range(80):
+        converted(paddle.ones([size]))
+    assert len(converted.cache.entries) == 64
+
+
+def test_input_spec_gives_one_program_for_all_sizes():
+    converted = to_static(lambda x: x / x.shape[0], input_spec=[InputSpec([None, 2])])
+    for rows in (1, 4, 2):
+        assert_same(converted(paddle.ones([rows, 2])), paddle.ones([rows, 2]) / rows)
+    assert converted.get_traced_count() == 1
+    with pytest.raises(ValueError, match=r"input_spec\[0\] is f32\[\?,2\], but the call has f32\[3\]"):
+        converted(tensor(POS))
+
+
+def test_results_keep_their_identity_and_their_base():
+    x = tensor(POS, grad=False)
+    same, tail, made, again = to_static(lambda x: (x, x[1:], (y := x * 2), y))(x)
+    tail[0] = 9.0
+    assert same is x and made is again
+    assert x.tolist()[1] == 9.0
+
+
+def test_written_input_with_a_view_beside_it_is_refused():
+    converted = to_static(lambda a, b: a.add_(paddle.ones([3])).sum() + b)
+    x = tensor(POS, grad=False)
+    converted(x, tensor([1.0, 2.0], grad=False))
+    with pytest.raises(paddle.jit.ConversionError, match="view"):
+        converted(x, x[1:])
+
+
+def test_converted_layer_survives_pickling():
+    layer = to_static(nn.Linear(3, 2))
+    expected = layer(tensor(POS))
+    assert_same(pickle.loads(pickle.dumps(layer))(tensor(POS)), expected)
+
+
+def test_switching_conversion_off():
+    converted = to_static(lambda x: x.numpy().tolist())
+    paddle.jit.enable_to_static(False)
+    try:
+        assert converted(tensor([1.0])) == [1.0]
+    finally:
+        paddle.jit.enable_to_static(True)
+
+
+def test_ignored_module_is_not_rewritten(tmp_path, monkeypatch):
+    (tmp_path / "left_alone.py").write_text("def flip(x):\n    return x if x.sum() > 0 else -x\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    import left_alone
+
+    assert_same(to_static(left_alone.flip)(tensor(NEG)), -tensor(NEG))
+    paddle.jit.ignore_module([left_alone])
+    with pytest.raises(paddle.jit.ConversionError, match="left_alone.py"):
+        to_static(left_alone.flip)(tensor(NEG))

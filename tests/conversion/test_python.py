@@ -1,0 +1,390 @@
+"""Corners of Python that the conformance corpus does not visit. Each function is its own test."""
+
+import contextlib
+import enum
+import functools
+import heapq
+import itertools
+import math
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import refrt as paddle
+from comparing import MIXED, NEG, POS, agrees
+
+BOTH = (POS,), (NEG,)
+TRIPS = (POS, 3), (POS, 0), (NEG, 1)
+
+
+@agrees(*TRIPS)
+def test_state_starts_as_none(x, n):
+    h = None
+    for _ in range(n):
+        h = x if h is None else paddle.tanh(h) * x
+    return h
+
+
+@agrees((MIXED, 3), (NEG, 2), (NEG, 0))
+def test_best_so_far(x, n):
+    best = None
+    for i in range(n):
+        if best is None or x[i] > best:
+            best = x[i]
+    return best
+
+
+@agrees(*TRIPS)
+def test_vector_total_starts_as_zero(x, n):
+    total = 0
+    for i in range(n):
+        for j in range(i):
+            total += x * j
+    return total
+
+
+@agrees(*BOTH)
+def test_falling_off_the_end_gives_none(x):
+    if x.sum() > 0:
+        return x * 2
+
+
+@agrees(*BOTH)
+def test_unbound_read_raises_as_in_python(x):
+    if x.sum() > 0:
+        y = x * 2
+    return y
+
+
+@agrees(*BOTH)
+def test_deleted_on_one_path(x):
+    y = x * 2
+    if x.sum() > 0:
+        del y
+    return y
+
+
+@agrees(*BOTH)
+def test_raise_with_a_tensor_in_its_text(x):
+    if x.sum() < 0:
+        raise ValueError(f"the sum is {x.sum().item():.2f}, at %d" % 3)
+    return x
+
+
+class OutOfRangeError(Exception):
+    def __init__(self, low, high):
+        super().__init__(f"not in {low}..{high}")
+        self.low = low
+
+
+@agrees(*TRIPS)
+def test_own_exception_from_a_late_iteration(x, n):
+    for i in range(n):
+        x = x * 2
+        if x.max() > 10:
+            raise OutOfRangeError(i, 10)
+    return x
+
+
+@agrees(*BOTH)
+def test_error_on_a_path_that_is_not_taken(x):
+    if x.sum() < 0:
+        x = {}["missing"]
+    return x * 2
+
+
+@agrees(*TRIPS)
+def test_python_division_by_zero(x, n):
+    return x * (6 / n.item())
+
+
+@agrees(*BOTH)
+def test_returned_text(x):
+    return "sum={:.1f}".format(float(x.sum())) + "!"  # noqa: UP032
+
+
+@agrees(*BOTH)
+def test_math_on_items(x):
+    peak = x.abs().max().item()
+    return x * math.sqrt(peak) + math.floor(peak * 2), round(peak), math.log(peak, 2), divmod(int(peak * 5), 3)
+
+
+@agrees(*TRIPS)
+def test_items_are_python_numbers(x, n):
+    count = n.item()
+    return isinstance(count, int), type(count / 2) is float, isinstance(count, paddle.Tensor), count in (1, 3)
+
+
+@agrees((POS,), ([9.0, 9.0, 9.0],))
+def test_endless_count_with_break(x):
+    for step in itertools.count(1):
+        x = x * 1.5
+        if x.sum() > 50:
+            return x, step
+
+
+@agrees((POS,), ([9.0, 9.0, 9.0],))
+def test_long_range_with_break_picks_from_python_list(x):
+    steps = [paddle.sin, paddle.exp, paddle.tanh] * 5
+    for k in range(len(steps)):
+        x = steps[k](x) + x * 0.5
+        if x.sum() > 9:
+            break
+    return x
+
+
+@agrees(*BOTH)
+def test_generator_effects_stop_at_the_break(x):
+    def counting(seen):
+        for k in range(3):
+            seen["count"] += 1
+            yield k
+
+    seen = {"count": 0}
+    for k in counting(seen):
+        if x.sum() > k:
+            break
+    return x * seen["count"]
+
+
+@agrees(*BOTH)
+def test_all_short_circuits(x):
+    checked = {"count": 0}
+
+    def positive(v):
+        checked["count"] += 1
+        return v > 0
+
+    return all(positive(v) for v in x), checked["count"]
+
+
+@agrees(*TRIPS)
+def test_list_of_run_time_length_is_returned(x, n):
+    outs, sizes = [], []
+    for i in range(n):
+        outs += [x * i]
+        sizes.append(i * 2)
+    return outs, sizes, sum(sizes), sum(x * k for k in range(n))
+
+
+@agrees(*TRIPS)
+def test_loop_over_a_grown_list(x, n):
+    parts = [x]
+    for _ in range(n):
+        parts = parts + [paddle.sin(parts[-1])]
+    for k, part in enumerate(reversed(parts)):
+        x = x + part * k
+    return x
+
+
+@agrees(*TRIPS)
+def test_tensor_picks_from_numbers(x, n):
+    for i in range(n):
+        x = x * [0.5, 2, 3][i]
+    return x
+
+
+class Slotted:
+    __slots__ = ("__hidden", "value")
+
+    def __init__(self, value):
+        self.value, self.__hidden = value, 2
+
+    def grow(self):
+        if self.value.sum() > 0:
+            self.value = self.value * self.__hidden
+            self.__hidden += 1
+        return self.__hidden
+
+    def __add__(self, other):
+        return Slotted(self.value + other) if other.sum() > 0 else self
+
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, k):
+        return self.value[k] if self.value[0] > 0 else -self.value[k]
+
+
+@agrees(*BOTH)
+def test_slots_private_names_and_special_methods(x):
+    thing = Slotted(x)
+    hidden = thing.grow()
+    return (thing + x).value, hidden, len(thing), thing[1]
+
+
+@dataclass
+class State:
+    h: object
+    seen: list = field(default_factory=list)
+
+    @functools.cached_property
+    def doubled(self):
+        return self.h * 2
+
+
+@agrees(*TRIPS)
+def test_fresh_object_in_every_iteration(x, n):
+    state = State(x)
+    for _ in range(n):
+        state = State(paddle.sin(state.h))
+    return state.h, state.doubled
+
+
+@agrees(*BOTH)
+def test_other_containers(x):
+    window, sums, tags = deque([x, x * 2], maxlen=2), defaultdict(float), {"a"}
+    sums["k"] += 1.0
+    if x.sum() > 0:
+        window.append(x * 3)
+        sums["k"] += 2.0
+        tags.add("a")
+    return window[0] + window[1], sums["k"], len(tags)
+
+
+@agrees(*BOTH)
+def test_write_by_the_standard_library_is_seen(x):
+    heap = [3, 5]
+    if x.sum() > 0:
+        heapq.heapreplace(heap, 9)
+    return x * heap[0]
+
+
+@paddle.jit.not_to_static
+def count_call(tally):
+    tally["calls"] += 1
+
+
+@agrees(*TRIPS)
+def test_write_by_unconverted_code_is_seen(x, n):
+    tally = {"calls": 0}
+    for _ in range(n):
+        count_call(tally)
+    return x * tally["calls"]
+
+
+class Mode(enum.Enum):
+    UP = 1
+
+
+@agrees((POS, (1, 2)), (NEG, {"gain": 3}), (POS, Mode.UP), (POS, "other"))
+def test_structural_match(x, option):
+    match option:
+        case (a, b) if x.sum() > 0:
+            return x * a + b
+        case {"gain": gain}:
+            return x * gain
+        case Mode.UP:
+            return x + 1
+        case other:
+            return x * len(other)
+
+
+@agrees(*BOTH)
+def test_annotations_imports_and_own_names(x):
+    then, result, running = 1, 2, 3
+    if x.sum() > 0:
+        import math as maths
+
+        y: float = maths.pi
+        return x * y * then
+    return x * result * running
+
+
+@agrees(*BOTH)
+def test_exception_cancels_a_jump(x):
+    @contextlib.contextmanager
+    def failing():
+        yield
+        raise KeyError
+
+    try:
+        with failing():
+            return x
+    except KeyError:
+        x = x * 2 if x.sum() > 0 else x * 3
+    return x + 1
+
+
+@agrees(*BOTH)
+def test_numpy_constants_and_seeded_generators(x):
+    table = np.random.default_rng(0).standard_normal(3).astype("float32")
+    table[0] = 2
+    return x * paddle.to_tensor(table) if x.sum() > 0 else x
+
+
+@agrees(*BOTH)
+def test_callbacks_of_builtins_are_converted(x):
+    parts = list(map(lambda v: v if v > 0 else -v * 2, x))  # noqa: C417
+    return max(parts, key=lambda v: v * v), sorted([3, 1], key=lambda k: -k)
+
+
+@agrees((POS, 2), (NEG, 0))
+def test_functional_control_flow(x, n):
+    def body(i, v):
+        return i + 1, paddle.static.nn.cond(v.sum() > 0, lambda: v * 2, lambda: v - 1)
+
+    return paddle.static.nn.while_loop(lambda i, v: i < n, body, [paddle.zeros([], "int64"), x])
+
+
+@agrees(*BOTH)
+def test_write_after_rebinding_on_one_path(x):
+    y = x * 2
+    if x.sum() > 0:
+        y = y + 1
+    y[0] = 5.0
+    return y
+
+
+@agrees(*TRIPS)
+def test_view_follows_writes_in_a_loop(x, n):
+    y = x * 1
+    tail = y[1:]
+    for _ in range(n):
+        y[2] = tail.sum()
+        tail[0] = y[0] * y[2]
+    return y, tail
+
+
+@agrees(([4.0, 0.0],), ([-4.0, 0.0],))
+def test_absent_gradient_is_not_zero(x):
+    steep = paddle.sqrt(x[1:])  # Its slope is infinite, so a zero gradient would give NaN.
+    return x[0] * 2 if x[0] > 0 else x[0] + steep.detach()[0] * 0 + 1
+
+
+@agrees((POS, MIXED), (NEG, MIXED))
+def test_gradient_is_none_on_the_other_path(x, y):
+    return x * y if x.sum() > 0 else x * 2
+
+
+@agrees((POS, MIXED, 0), (POS, MIXED, 2))
+def test_gradient_is_none_after_zero_trips(x, y, n):
+    for _ in range(n):
+        x = x * y
+    return x
+
+
+@agrees(*TRIPS)
+def test_second_derivative_through_nested_loops(x, n):
+    y = x
+    for i in range(n):
+        for _ in range(i + 1):
+            y = paddle.sin(y) * x if y.sum() > 0 else y * y
+    (slope,) = paddle.grad((y * y).sum(), x, create_graph=True)
+    return slope * x
+
+
+@agrees(*BOTH)
+def test_hooks_see_earlier_uses_in_order(x):
+    y = x * x
+    early = y * 3
+    y.register_hook(lambda g: g + 1)
+    y.register_hook(lambda g: g * 2 if g.sum() > 0 else None)
+    return early + y
+
+
+@agrees(*BOTH)
+def test_lambdas_on_one_line(x):
+    double, shift = (lambda v: v * 2 if v.sum() > 0 else v), (lambda v: v + 2 if v.sum() > 0 else v)
+    return double(shift(x))

@@ -1,0 +1,11 @@
+import pytest
+from conversion.random_programs import compare
+
+from comparing import verify_all
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_random_program_agrees_with_eager(seed):
+    converted = compare(seed)
+    if seed % 10 == 0:
+        verify_all(converted)

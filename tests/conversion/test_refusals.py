@@ -1,0 +1,225 @@
+"""What cannot be one program is refused at the user's line. Each function marks that line with `# here`."""
+
+import inspect
+import random
+import time
+
+import numpy as np
+import pytest
+
+import refrt as paddle
+from comparing import POS, tensor
+from refrt.jit import ConversionError, to_static
+
+GENERATOR, ITERATOR, TABLE = np.random.default_rng(), iter(range(100)), np.zeros(3)
+
+
+def refused(words):
+    def as_test(function):
+        def test():
+            lines, first = inspect.getsourcelines(function)
+            line = first + next(k for k, text in enumerate(lines) if text.rstrip().endswith("# here"))
+            with pytest.raises(ConversionError) as caught:
+                to_static(function)(tensor(POS, grad=False))
+            assert f'File "{__file__}", line {line}' in str(caught.value)
+            assert words in str(caught.value)
+            assert "\nTo fix it, " in str(caught.value)
+
+        return test
+
+    return as_test
+
+
+def test_whole_message():
+    def pooled(h):
+        if h.mean() > 0:
+            h = h.sum()
+        return h * 2
+
+    line = pooled.__code__.co_firstlineno
+    with pytest.raises(ConversionError) as caught:
+        to_static(pooled)(tensor(POS))
+    assert str(caught.value) == (
+        "`h` is f32[] if this condition on a tensor holds and f32[3] if it does not.\n"
+        f'  File "{__file__}", line {line + 1}, in pooled\n'
+        "    if h.mean() > 0:\n"
+        "It is needed here:\n"
+        f'  File "{__file__}", line {line + 3}, in pooled\n'
+        "    return h * 2\n"
+        "To fix it, give it the same dtype, rank and structure on both paths, "
+        "or move its uses inside the branches."
+    )
+
+
+@refused("`x` is")
+def test_rank_grows_in_a_loop(x):
+    while x.sum() < 100:  # here
+        x = paddle.stack([x, x])
+    return x
+
+
+@refused("clock")
+def test_clock(x):
+    return x * time.time()  # here
+
+
+@refused("random")
+def test_python_random(x):
+    return x * random.random()  # here
+
+
+@refused("random")
+def test_numpy_random(x):
+    return x * np.random.rand()  # here
+
+
+@refused("GENERATOR")
+def test_generator_from_outside(x):
+    return x * GENERATOR.random()  # here
+
+
+@paddle.jit.not_to_static
+def jitter():
+    return np.random.rand()
+
+
+@refused("random")
+def test_random_in_unconverted_code(x):
+    return x * jitter()  # here
+
+
+@refused("ITERATOR")
+def test_iterator_from_outside(x):
+    return x * next(ITERATOR)  # here
+
+
+@refused("TABLE")
+def test_write_to_an_outside_array(x):
+    TABLE[0] += 1  # here
+    return x
+
+
+@refused("cannot be traced")
+def test_iterator_advanced_on_one_path(x):
+    numbers = iter([1, 2, 3])
+    if x.sum() > 0:
+        next(numbers)  # here
+    return x * next(numbers)
+
+
+@refused("would catch it")
+def test_run_time_exception_is_caught(x):
+    try:
+        if x.sum() > 0:
+            raise ValueError  # here
+    except ValueError:
+        x = x * 2
+    return x
+
+
+@refused("NumPy")
+def test_refusal_passes_the_users_handler(x):
+    try:
+        return x.numpy()  # here
+    except Exception:
+        return x
+
+
+@refused("changed in place")
+def test_write_to_one_of_two_tensors(x):
+    a, b = x * 2, x * 3
+    chosen = a if x.sum() > 0 else b
+    chosen[0] = 0.0  # here
+    return a
+
+
+@refused("changed in place")
+def test_write_to_one_of_two_lists(x):
+    a, b = [x], [x * 2]
+    chosen = a if x.sum() > 0 else b
+    chosen[0] = x * 3  # here
+    return a[0]
+
+
+@refused("changed in place")
+def test_write_to_a_tensor_in_a_grown_list(x):
+    y, seen = x * 1, []
+    while y.sum() < 20:
+        y.add_(x)  # here
+        seen.append(y)
+    return paddle.stack(seen)
+
+
+@refused("holds a function")
+def test_tensor_picks_a_function(x):
+    return [paddle.sin, paddle.cos][x.argmax()](x)  # here
+
+
+@refused("dict key")
+def test_item_as_a_key(x):
+    return x * {1: 2.0}.get(x.argmax().item(), 0.0)  # here
+
+
+@refused("string depends on a tensor")
+def test_text_is_compared(x):
+    return x * 2 if f"{x.argmax().item()}" == "1" else x  # here
+
+
+@refused("runs in Python")
+def test_filter_in_a_comprehension(x):
+    return [v for v in x if v > 1]  # here
+
+
+@refused("finally")
+def test_return_in_finally(x):
+    try:
+        x = x * 2
+    finally:
+        return x  # noqa: B012  # here
+
+
+@refused("locals")
+def test_locals(x):
+    return locals()["x"]  # here
+
+
+@refused("changes Python state")
+def test_hook_with_a_side_effect(x):
+    seen, w = [], x.detach()
+    w.stop_gradient = False
+    y = w * 2
+    y.register_hook(lambda grad: seen.append(grad))  # here
+    return paddle.grad(y, w), seen
+
+
+def test_function_without_source_is_traced_until_it_branches():
+    namespace = {"GAIN": 2}
+    exec("def plain(x): return x * GAIN\ndef branchy(x): return x if x.sum() > 0 else -x", namespace)
+    plain = to_static(namespace["plain"])
+    for namespace["GAIN"] in (2, 3):
+        assert plain(tensor([1.0])).tolist() == [namespace["GAIN"]]
+    with pytest.raises(ConversionError, match=r'File "<string>", line 2, in branchy'):
+        to_static(namespace["branchy"])(tensor(POS))
+
+
+def test_shape_error_points_at_the_users_line():
+    def mismatched(x):
+        return x + paddle.ones([4])
+
+    with pytest.raises(ValueError, match=r"cannot broadcast shapes \[3\] and \[4\]") as caught:
+        to_static(mismatched)(tensor(POS))
+    assert any(entry.lineno + 1 == mismatched.__code__.co_firstlineno + 1 for entry in caught.traceback)
+
+
+def test_a_refusal_leaves_pythons_state_as_it_was():
+    log, weight = {"calls": 0}, tensor(POS, grad=False)
+
+    def failing(x):
+        log["calls"] += 1
+        weight.add_(x)
+        return x.numpy()
+
+    with pytest.raises(ConversionError):
+        to_static(failing)(tensor(POS, grad=False))
+    assert log == {"calls": 0}
+    assert weight.tolist() == pytest.approx(POS)
