@@ -23,9 +23,6 @@ Replay = Callable[[Sequence[Buffer]], list[Buffer]]
 class Backend:
     """Computes single nodes for the interpreter, and may capture whole programs. Threads share one."""
 
-    captures_at_once = False
-    """Whether to skip the warm-up call when refrt moves through the graph states by itself."""
-
     def prepare(self, program: Program) -> Program:
         """Run the passes that this backend needs."""
         return program
@@ -55,7 +52,7 @@ class Backend:
         """Wait until everything that was launched has run."""
 
     def capture(self, program: Program, buffers: Sequence[Buffer]) -> Replay | None:
-        """Record a prepared program for arguments of these shapes, without running it."""
+        """Record a prepared program for these shapes, without running it. None if it cannot."""
         return None
 
 

@@ -29,8 +29,6 @@ MAX_NODES = 2048
 class CompiledBackend(Backend):
     """Runs everything as plans: an interpreted node is just a short one. A target provides `load`."""
 
-    captures_at_once = True  # Planning runs nothing, so it has no use for a warm-up.
-
     def __init__(self) -> None:
         self._node_replay = functools.lru_cache(MAX_NODES)(self._capture_node)
 

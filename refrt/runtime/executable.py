@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from enum import IntEnum
 from functools import cached_property
@@ -32,10 +34,10 @@ class Executable:
 
     def __init__(self, program: Program, backend: str, device: str = "cpu") -> None:
         self.program, self.backend_name, self.device = program, require_backend(backend), device
-        self.graphs: dict[Hashable, Replay | None] = {}
-        """By dispatch key and shapes, oldest first. None means warmed up, but not captured."""
+        self.graphs: OrderedDict[Hashable, Replay] = OrderedDict()
+        """By dispatch key and shapes, from the least recently used to the most."""
         self._steady: Replay | None = None
-        """The automatic graph of a program that has only one, for which there is nothing to look up."""
+        """Key 0's graph, if shapes cannot vary. Most calls take it, and have nothing to look up."""
 
     @cached_property
     def interpreter(self) -> Interpreter:
@@ -54,24 +56,22 @@ class Executable:
     def run(
         self, buffers: Sequence[Buffer], state: CUDAGraphState | None = None, key: Hashable = 0
     ) -> list[Buffer]:
-        """With no `state`, warm up on the first call, capture on the second and replay from then on."""
+        """With no `state`, the first call captures, and later ones with the same shapes replay."""
         if state is None and self._steady is not None and key == 0:
             return self._steady(buffers)
         if state is not None and CUDAGraphState(state) <= CUDAGraphState.WARMUP:
             return self.interpret(buffers)
         signature = (key, *[buffers[index].shape for index in self._varying])
         graph = self.graphs.get(signature)
-        if state is None:
-            may_capture = signature in self.graphs or self.interpreter.backend.captures_at_once
-        else:
-            may_capture = state == CUDAGraphState.CAPTURE
-        if graph is None and may_capture:
-            graph = self.interpreter.backend.capture(self.prepared, buffers) or self.interpret
-        if graph is not None or state is None:
-            self._remember(signature, graph)
-        if state is None and signature == (0,):
+        if graph is None and state == CUDAGraphState.REPLAY:
+            return self.interpret(buffers)
+        graph = graph or self.interpreter.backend.capture(self.prepared, buffers)
+        if graph is None:
+            return self.interpret(buffers)
+        self._remember(signature, graph)
+        if signature == (0,):
             self._steady = graph
-        return (graph or self.interpret)(buffers)
+        return graph(buffers)
 
     def interpret(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         body = self.prepared.body
@@ -84,10 +84,10 @@ class Executable:
         results = self.interpreter.run(body, [each_array(gpu.download, buffer) for buffer in buffers])
         return [each_array(gpu.upload, result) for result in results]
 
-    def _remember(self, signature: Hashable, graph: Replay | None) -> None:
+    def _remember(self, signature: Hashable, graph: Replay) -> None:
         """Each step is atomic, so no lock is needed. At worst, two threads capture the same graph."""
-        self.graphs.pop(signature, None)
         self.graphs[signature] = graph
+        with contextlib.suppress(KeyError):
+            self.graphs.move_to_end(signature)
         if len(self.graphs) > MAX_GRAPHS:
-            for oldest in list(self.graphs)[:-MAX_GRAPHS]:
-                self.graphs.pop(oldest, None)
+            self.graphs.popitem(last=False)

@@ -29,7 +29,7 @@ from refrt_kernels.source import NestSource, working_type
 
 LANES = 4
 """The elements in one wide access, which is 16 bytes."""
-_ADJACENT_JOBS = 8
+_NEIGHBOURS = 8
 """Memory arrives 32 bytes at a time, so at least this many neighbours should be read together."""
 
 
@@ -82,10 +82,12 @@ class NestWriter(NestSource, CudaSource):
         if self.nest.is_ordered:
             return 1
         filling = self.grid.threads * self.grid.most_blocks // self.jobs
-        if self.runs_along_rows:  # Short shares also keep a row in the L1 cache from one pass to the next.
-            wanted = max(self.length // (2 * LANES), min(filling, self.length // LANES))
-            return power_of_two(min(wanted, self.grid.threads))
-        most = self.grid.threads // min(self.jobs, _ADJACENT_JOBS, self.grid.warp)
+        if self.runs_along_rows:
+            # A row that is read again stays in the L1 cache only if few are open, which takes large teams.
+            is_reread = sum(bool(each.inside) for each in self.passes()) > 1
+            least = self.length // (2 * LANES) if is_reread else _NEIGHBOURS
+            return power_of_two(min(max(least, filling), self.length // LANES, self.grid.threads))
+        most = self.grid.threads // min(self.jobs, _NEIGHBOURS, self.grid.warp)
         return power_of_two(min(filling, self.length // LANES, most))
 
     def write_map(self) -> CudaKernel:
@@ -214,7 +216,8 @@ class NestWriter(NestSource, CudaSource):
     def grid_loop(self, axes: Sequence[int], width: int = 1) -> Iterator[None]:
         """Deal the points of some axes out to all threads of the grid, `width` at a time."""
         count = self.parameter("n", math.prod(self.sizes[axis] for axis in axes))
-        self.line(f"job = (cuda.blockIdx.x * {self.grid.threads} + cuda.threadIdx.x) * {width}")
+        thread = f"cuda.blockIdx.x * {self.grid.threads} + cuda.threadIdx.x"
+        self.line(f"job = ({thread}) * {width}" if width > 1 else f"job = {thread}")
         with self.block(f"while job < {count}"):
             self.locate("job", axes)
             yield

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 from cuda.core import Device
+from cuda.pathfinder import DynamicLibNotFoundError
 from numba import cuda
 
 from refrt.runtime.gpu.commands import Command, Fork, IfNode, WhileNode, kernels_of
@@ -33,11 +34,20 @@ def _handle(stream: Any) -> int:
     return int(stream.__cuda_stream__()[1])
 
 
+def _what_is_missing() -> str:
+    with contextlib.suppress(DynamicLibNotFoundError):
+        if cuda.is_available():
+            return ""
+    return (
+        cuda.cuda_error()
+        or "NVVM, CUDA's compiler, was not found. Install 'refrt[cuda12]' or 'refrt[cuda13]'."
+    )
+
+
 class Card:
     def __init__(self) -> None:
-        if not cuda.is_available():
-            missing = cuda.cuda_error() or "NVVM, the compiler in the CUDA toolkit, was not found"
-            raise RuntimeError(f"the GPU cannot be used: {' '.join(str(missing).split())}")
+        if missing := _what_is_missing():
+            raise RuntimeError(f"the GPU cannot be used: {' '.join(missing.split())}")
         self.numba_stream = cuda.stream()
         self.device = Device()
         self.device.set_current()
