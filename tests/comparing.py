@@ -37,7 +37,7 @@ def tensors_in(value):
 
 
 def outcome(function, call):
-    """The result, the arguments afterwards and their gradients; or the exception. Lists and ints become tensors."""
+    """The result, the arguments and their gradients; or the exception. Lists and ints become tensors."""
     args = [tensor(x) if type(x) in (list, int) else copy.deepcopy(x) for x in call]
     try:
         result = function(*args)

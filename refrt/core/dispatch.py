@@ -24,7 +24,8 @@ def apply(op: Primitive, /, *operands: Tensor) -> Tensor:
     if state.trace is not None:
         return state.trace.apply(op, operands)
 
-    buffers, signature = [], []
+    buffers: list[Any] = []
+    signature: list[Any] = []
     on_cpu, is_tracked = bool(operands) or settings.device == "cpu", False
     for operand in operands:
         if operand._view is not None:

@@ -1,4 +1,4 @@
-"""What the core asks of a trace. `jit/dy2static/tracer.py` has the answers."""
+"""What the core asks of a trace. `jit/dy2static/recorder.py` has the answers."""
 
 from __future__ import annotations
 

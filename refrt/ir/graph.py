@@ -104,7 +104,7 @@ class Region:
         """
         import networkx as nx  # Slow to import, and eager mode never needs it.
 
-        graph = nx.DiGraph()
+        graph: nx.DiGraph = nx.DiGraph()
         graph.add_nodes_from(self.nodes)
         for node in self.nodes:
             used: dict[Node, list[Value]] = {}

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from refrt.core import Tensor, state
-from refrt.jit.dy2static.kinds import IGNORED_FILES
+from refrt.jit.dy2static.state.kinds import IGNORED_FILES
 from refrt.jit.input_spec import InputSpec, map_leaves
 from refrt.jit.static_function import StaticFunction, conversion
 from refrt.nn import Layer

@@ -64,11 +64,11 @@ class InputSpec:
         return hash(self.type)
 
     def __repr__(self) -> str:
-        return f"InputSpec(shape={self.shape}, dtype={self.dtype}, name={self.name}, stop_gradient={self.stop_gradient})"
+        return f"InputSpec({', '.join(f'{field}={value}' for field, value in vars(self).items())})"
 
 
 def _is_size(size: Any) -> bool:
-    return size is None or (isinstance(size, int | np.integer) and size >= -1)
+    return size is None or (isinstance(size, int | np.integer) and int(size) >= -1)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -13,8 +13,8 @@ import numpy as np
 from refrt.core import Tensor
 from refrt.core.dispatch import Freed
 from refrt.ir import Node, Program
-from refrt.jit.dy2static.convert import rewritten
-from refrt.jit.dy2static.kinds import is_users_function
+from refrt.jit.dy2static.rewriting.convert import rewritten
+from refrt.jit.dy2static.state.kinds import is_users_function
 from refrt.jit.dy2static.tracing import underlying
 from refrt.passes import optimise, prune_pylayer_operands, prune_pylayer_results, split
 from refrt.passes.split import needing_gradient, specialise

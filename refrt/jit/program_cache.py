@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from refrt.core import Tensor
 from refrt.core.settings import settings
 from refrt.jit.dy2static.errors import ConversionError, refusal
-from refrt.jit.dy2static.guards import Miss
+from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.tracing import TRACING, Traced, Tracing, definition_of, trace_function
 from refrt.jit.input_spec import Declared
 from refrt.jit.partial_program import PartialProgram
@@ -43,7 +43,7 @@ class ProgramCache:
         self._numbers_can_vary = True
 
     def find(self, function: Any, args: Any, kwargs: Any, backend: str) -> tuple[Entry, Any] | Miss | None:
-        """An entry and what its guards found; or why the latest entry does not fit; or None if there is none."""
+        """An entry and what its guards found, or else why the latest entry does not fit."""
         entries, first_miss = self.entries, None
         for entry in entries:
             found = (
@@ -66,7 +66,7 @@ class ProgramCache:
                 found = self.find(function, args, kwargs, backend)
                 if type(found) is not tuple:
                     return self._add(function, args, kwargs, backend, declared(), found)  # type: ignore[arg-type]
-        return found
+        return cast(tuple[Entry, Any], found)
 
     def _add(
         self, function: Any, args: Any, kwargs: Any, backend: str, declared: Declared, miss: Miss | None

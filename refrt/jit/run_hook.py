@@ -17,7 +17,7 @@ hooks = _Hooks()
 
 @contextmanager
 def replace_run_impl_guard(new_run_impl: Callable[..., Any]) -> Iterator[None]:
-    """In this thread, turn each `run_impl(inputs, parameters, attrs)` into `new_run_impl(run_impl, inputs, ...)`."""
+    """In this thread, each run becomes `new_run_impl(run_impl, inputs, parameters, attrs)`."""
     outer, hooks.innermost = hooks.innermost, new_run_impl
     try:
         yield

@@ -10,8 +10,8 @@ from types import MethodType
 from typing import Any
 
 from refrt.core import Tensor, state
-from refrt.jit.dy2static.calls import call
-from refrt.jit.dy2static.kinds import is_atom
+from refrt.jit.dy2static.python.calls import call
+from refrt.jit.dy2static.state.kinds import is_atom
 from refrt.jit.dy2static.tracing import Tracing, trace_function
 from refrt.jit.input_spec import InputSpec, declared_types, in_spec_order, map_leaves, with_stand_ins
 from refrt.jit.lowered import Lowered, converted_source
@@ -94,7 +94,7 @@ class StaticFunction:
         return trace_function(self.function, args, kwargs, declared)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
-        """Trace and run the passes, but compile and run nothing. It takes the arguments that `trace` takes."""
+        """Trace and run the passes, but compile and run nothing. The arguments are as for `trace`."""
         tracing = self.trace(*args, **kwargs)
         return Lowered(tracing.traced.program, self.function, tracing.inputs)
 

@@ -129,7 +129,7 @@ def _join(
 def _return_share(
     builder: Builder, operand: Value, regions: Sequence[Region], shares: Shares
 ) -> tuple[int, int | Value | None]:
-    """Have every region return one operand's gradient. Gives its position, and its flag or that flag's position."""
+    """Have every region return one operand's gradient. Gives its position, and its flag or the flag's."""
     position, first = len(regions[0].results), shares[0]
     same_flag = all(share and first and share.present is first.present for share in shares)
     common = first.present if first and same_flag else None

@@ -1,10 +1,8 @@
-"""From a Python function to a program.
+"""From a Python function to a program. Start at `tracing.py`, then read the folders in this order.
 
-Rewriting, once per function:
-    source -> jumps -> outline -> instrument -> convert
-Tracing, once per program. Rewritten code calls `operators`, known to it as `_jst`:
-    control_flow, loops     run Python's control flow, or record it
-    journal, merge          find what a region changed, and join the outcomes
-    access, calls, guards   follow reads, writes and calls, and remember what was assumed
-    tracer                  records the ops
+rewriting/   control flow, reads, writes and calls become calls to `operators.py`, known as `_jst`
+state/       the trace: a graph builder, a journal of writes, and guards on reads
+values/      Python values that hold tensors
+flow/        branches and loops
+python/      attributes, items, calls and builtins
 """

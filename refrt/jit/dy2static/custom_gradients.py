@@ -9,12 +9,12 @@ from refrt.autograd.pylayer import PyLayerContext, checked_gradients, tensors_am
 from refrt.core import Tensor, state
 from refrt.core.grad_mode import GradMode
 from refrt.ir import Node, Region, Value
-from refrt.jit.dy2static import access
-from refrt.jit.dy2static.arms import trace_arm
-from refrt.jit.dy2static.calls import call
+from refrt.jit.dy2static.python import access
+from refrt.jit.dy2static.flow.arms import trace_arm
+from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.reading import settle, use
-from refrt.jit.dy2static.tracer import Trace
+from refrt.jit.dy2static.state.reading import settle, use
+from refrt.jit.dy2static.state.tracer import Trace
 from refrt.ops.control import PyLayer
 from refrt.ops.marks import IDENTITY
 from refrt.passes.structure import blank, emit_call
@@ -57,7 +57,8 @@ def _emit(
     trace: Trace, label: str, inputs: list[Value], forward: Region, backward: Backward | None, roots: Any
 ) -> Node:
     """So far `forward` has only its outputs as results, and reads the inputs from outside."""
-    count, graded, regions = len(forward.results), [], []
+    count, regions = len(forward.results), []
+    graded: list[int] = []
     if backward is not None:
         with trace.builder.inside(forward):  # So that the backward can read what the forward computed.
             region, graded = _trace_backward(trace, label, inputs, forward.results, backward, roots)

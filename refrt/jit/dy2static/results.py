@@ -12,19 +12,19 @@ from refrt.core.grad_mode import GradMode
 from refrt.core.tape import FREED, Step, Track
 from refrt.core.views import View, base_of
 from refrt.ir import Location, Role, TensorType, Value
-from refrt.jit.dy2static.assemble import Assembler
-from refrt.jit.dy2static.contents import SEQUENCES, Contents, contents, install, is_plain_dict, put
+from refrt.jit.dy2static.values.assemble import Assembler
+from refrt.jit.dy2static.state.contents import SEQUENCES, Contents, contents, install, is_plain_dict, put
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.frozen import Freezer, Leaf
-from refrt.jit.dy2static.guards import Miss, shares_base
-from refrt.jit.dy2static.journal import OVERRIDE
-from refrt.jit.dy2static.markers import UNBOUND
+from refrt.jit.dy2static.values.frozen import Freezer, Leaf
+from refrt.jit.dy2static.state.guards import Miss, shares_base
+from refrt.jit.dy2static.state.journal import OVERRIDE
+from refrt.jit.dy2static.state.markers import UNBOUND
 from refrt.jit.dy2static.recorder import FullTrace
 from refrt.ops.marks import DETACH
 
 
 class Finisher(Assembler):
-    """Writes `finish(out, found)`. `found` holds the outside objects, as this call's guard function found them."""
+    """Writes `finish(out, found)`. `found` holds the outside objects that this call's guards found."""
 
     trace: FullTrace
 
@@ -87,7 +87,8 @@ class Finisher(Assembler):
             return
         new = self.output(self._detached(value))
         self.code.lines += [
-            f"if {target}._view is None and type({target}._data) is type({new}._data): {target}._data = {new}._data",
+            f"if {target}._view is None and type({target}._data) is type({new}._data):",
+            f"    {target}._data = {new}._data",
             f"else: {self.code.constant(_write)}({target}, {new}, False)",
         ]
         if value.stop_gradient and not argument.stop_gradient or len(self._arguments_of(tensor)) > 1:
@@ -126,7 +127,7 @@ class Finisher(Assembler):
             self.code.lines.append(f"{self.outsider(owner)}[:] = {grown}")
         elif isinstance(owner, SEQUENCES) and not guards.has_contents(owner):  # It was only appended to.
             self.code.lines.append(
-                f"{self.outsider(owner)}.extend({self.expression(owner[len(before) :], path)})"
+                f"{self.outsider(owner)}.extend({self.expression(list(owner)[len(before) :], path)})"
             )
         elif guards.has_contents(owner):
             self.code.lines.append(
@@ -165,7 +166,7 @@ class Finisher(Assembler):
     def _require_leaves_work(self) -> None:
         if any(map(self._is_own_leaf, self.leaves)) and any(not value.stop_gradient for value in self.values):
             refuse(
-                "A tensor that this function makes into a leaf is handed out beside others that may depend on it.",
+                "A leaf tensor that this function makes is handed out beside others that may depend on it.",
                 "make it outside, and pass it in",
                 self.at,
             )

@@ -11,8 +11,8 @@ from refrt.core import Scalar, Tensor
 from refrt.core.control import require
 from refrt.core.operators import elementwise
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.reading import is_grown, use
-from refrt.jit.dy2static.tensor_list import TensorList
+from refrt.jit.dy2static.state.reading import is_grown, use
+from refrt.jit.dy2static.values.tensor_list import TensorList
 from refrt.ops.pointwise import MAXIMUM, MINIMUM, SIGN
 
 

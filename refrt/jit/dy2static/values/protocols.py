@@ -1,4 +1,4 @@
-"""Python's special methods. Python would call them itself, unconverted, so converted code calls them first."""
+"""Special methods. Python would call them itself, unconverted, so converted code calls them first."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from types import MethodType
 from typing import Any
 
 from refrt.core import Scalar, Tensor
-from refrt.jit.dy2static.contents import CONTAINERS
-from refrt.jit.dy2static.effects import catching
+from refrt.jit.dy2static.state.contents import CONTAINERS
+from refrt.jit.dy2static.values.effects import catching
 from refrt.jit.dy2static.errors import ESCAPES, refuse
-from refrt.jit.dy2static.functions import convert_function
-from refrt.jit.dy2static.kinds import is_atom, is_users_function
-from refrt.jit.dy2static.markers import UNBOUND, Maybe, Text
-from refrt.jit.dy2static.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
-from refrt.jit.dy2static.sequences import Counted, counted
-from refrt.jit.dy2static.tensor_list import TensorList, extend
-from refrt.jit.dy2static.tracer import current_trace
+from refrt.jit.dy2static.values.functions import convert_function
+from refrt.jit.dy2static.state.kinds import is_atom, is_users_function
+from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Text
+from refrt.jit.dy2static.state.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
+from refrt.jit.dy2static.values.sequences import Counted, counted
+from refrt.jit.dy2static.values.tensor_list import TensorList, extend
+from refrt.jit.dy2static.state.tracer import current_trace
 
 
 def class_member(cls: type, name: str, after: type | None = None) -> Any:
@@ -127,7 +127,7 @@ def _makes_text(name: str, a: Any, b: Any) -> bool:
 
 
 def _stretched(x: Any, other: Any) -> Any:
-    """`total = 0` and a tensor of zeros give the same sum, so beside a tensor of that shape we need not ask which."""
+    """Beside a tensor of its shape, `total = 0` is as good as a tensor of zeros."""
     is_number_or_tensor = type(x) is Maybe and isinstance(x.otherwise, int | float)
     return (
         x.value

@@ -8,7 +8,7 @@ from types import CellType, FunctionType, MemberDescriptorType, MethodType, Simp
 from typing import Any
 
 from refrt.core import Tensor
-from refrt.jit.dy2static.markers import UNBOUND
+from refrt.jit.dy2static.state.markers import UNBOUND
 
 Contents = dict[Any, Any]
 SEQUENCES = (list, deque)
@@ -97,7 +97,7 @@ def shell_of(x: Any) -> Any:
 def rebuilt(shell: Any, items: Contents) -> Any:
     if isinstance(shell, type) and issubclass(shell, tuple):
         return tuple.__new__(shell, items.values())
-    new = shell.__new__(shell) if isinstance(shell, type) else copy.copy(shell)
+    new = copy.copy(shell) if isinstance(shell, CONTAINERS) else shell.__new__(shell)
     install(new, items)
     return new
 

@@ -15,13 +15,13 @@ from refrt.core import Scalar, Tensor
 from refrt.core.dtypes import CATEGORY, wider
 from refrt.core.views import base_of
 from refrt.ir import ListType, TensorType, Type, Value, join
-from refrt.jit.dy2static.arms import Arm
-from refrt.jit.dy2static.contents import rebuilt, shell_of
-from refrt.jit.dy2static.frozen import Broken, Frozen, Group, Leaf, describe
-from refrt.jit.dy2static.journal import Older
-from refrt.jit.dy2static.kinds import is_atom, is_fixed, same_atom
-from refrt.jit.dy2static.markers import NOTHING, UNBOUND, Grown, Maybe, Poison, Text
-from refrt.jit.dy2static.tracer import Trace
+from refrt.jit.dy2static.flow.arms import Arm
+from refrt.jit.dy2static.state.contents import rebuilt, shell_of
+from refrt.jit.dy2static.values.frozen import Broken, Frozen, Group, Leaf, describe
+from refrt.jit.dy2static.state.journal import Older
+from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, same_atom
+from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Grown, Maybe, Poison, Text
+from refrt.jit.dy2static.state.tracer import Trace
 from refrt.ops.creation import Constant
 from refrt.ops.layout import Expand
 from refrt.ops.lists import LIST_APPEND, EmptyList
@@ -238,7 +238,8 @@ def _hashable(key: Any) -> Any:
 
 def _common_type(sides: list[Frozen]) -> Type | None:
     """The tensors must agree. Numbers follow them, unless that would turn a float into an integer."""
-    strong, weak = None, None
+    strong: Type | None = None
+    weak: Type | None = None
     for side in sides:
         type = side.value.type if isinstance(side, Leaf) else TensorType(np.array(side.original).dtype, ())
         type = TensorType(type.dtype, type.shape)

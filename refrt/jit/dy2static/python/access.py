@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from refrt.core import Scalar, Tensor
-from refrt.jit.dy2static.contents import CONTAINERS, SEQUENCES, contents, put
-from refrt.jit.dy2static.functions import convert_function
-from refrt.jit.dy2static.kinds import is_atom, is_convertible_file, is_fixed
-from refrt.jit.dy2static.markers import UNBOUND, Maybe, Text
-from refrt.jit.dy2static.protocols import augment, class_member, explain_failure, special
-from refrt.jit.dy2static.reading import (
+from refrt.jit.dy2static.state.contents import CONTAINERS, SEQUENCES, contents, put
+from refrt.jit.dy2static.values.functions import convert_function
+from refrt.jit.dy2static.state.kinds import is_atom, is_convertible_file, is_fixed
+from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Text
+from refrt.jit.dy2static.values.protocols import augment, class_member, explain_failure, special
+from refrt.jit.dy2static.state.reading import (
     consume,
     expose,
     guard_attributes,
@@ -29,9 +29,9 @@ from refrt.jit.dy2static.reading import (
     settle,
     use,
 )
-from refrt.jit.dy2static.sequences import Counted
-from refrt.jit.dy2static.tensor_list import TensorList
-from refrt.jit.dy2static.tracer import current_trace
+from refrt.jit.dy2static.values.sequences import Counted
+from refrt.jit.dy2static.values.tensor_list import TensorList
+from refrt.jit.dy2static.state.tracer import current_trace
 
 
 def read_global(name: str) -> Any:
@@ -206,7 +206,7 @@ class Items:
             return TensorList(owner)[key]
         if isinstance(owner, Counted | Text):
             explain_failure(TypeError("it cannot be indexed"), owner)
-        if not isinstance(owner, CONTAINERS):
+        if not isinstance(owner, (tuple, dict, *SEQUENCES)):
             return expose(owner)[key]
         if isinstance(owner, dict) and key not in owner:
             guard_entry(self.trace, owner, key, UNBOUND)
@@ -270,5 +270,5 @@ class _Pending:
     def __init__(self, update: Callable[[Any], Any]) -> None:
         self.update = update
 
-    def __ior__(self, change: Any) -> Any:  # type: ignore[misc]
+    def __ior__(self, change: Any) -> Any:
         return self.update(change)

@@ -19,10 +19,10 @@ from refrt.core.settings import settings
 from refrt.core.thread import state
 from refrt.core.views import base_of
 from refrt.ir import Type
-from refrt.jit.dy2static.codegen import Code
-from refrt.jit.dy2static.contents import CONTAINERS, Contents
-from refrt.jit.dy2static.kinds import is_atom, is_fixed, same_atom
-from refrt.jit.dy2static.markers import UNBOUND
+from refrt.jit.dy2static.state.codegen import Code
+from refrt.jit.dy2static.state.contents import CONTAINERS, Contents
+from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, same_atom
+from refrt.jit.dy2static.state.markers import UNBOUND
 
 
 class Source(NamedTuple):

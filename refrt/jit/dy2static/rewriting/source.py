@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from refrt.jit.dy2static import syntax
+from refrt.jit.dy2static.rewriting import syntax
 
 
 def find_definition(function: FunctionType) -> ast.FunctionDef | None:

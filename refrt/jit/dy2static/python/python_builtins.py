@@ -12,16 +12,18 @@ from refrt.core import Scalar, Tensor
 from refrt.core.control import require
 from refrt.core.operators import cast, elementwise
 from refrt.ir import FLOAT64, INT64
-from refrt.jit.dy2static import access, protocols, sequences
-from refrt.jit.dy2static.branches import if_, truth
+from refrt.jit.dy2static.python import access
+from refrt.jit.dy2static.values import protocols
+from refrt.jit.dy2static.values import sequences
+from refrt.jit.dy2static.flow.branches import if_, truth
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.guards import Miss
-from refrt.jit.dy2static.loops import comprehend, for_
-from refrt.jit.dy2static.markers import NOTHING, UNBOUND, Maybe, Text
-from refrt.jit.dy2static.protocols import binary, iterable, special
-from refrt.jit.dy2static.reading import expose, is_symbolic, settle, snapshot, use
-from refrt.jit.dy2static.sequences import is_counted
-from refrt.jit.dy2static.tracer import current_trace
+from refrt.jit.dy2static.state.guards import Miss
+from refrt.jit.dy2static.flow.loops import comprehend, for_
+from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Maybe, Text
+from refrt.jit.dy2static.values.protocols import binary, iterable, special
+from refrt.jit.dy2static.state.reading import expose, is_symbolic, settle, snapshot, use
+from refrt.jit.dy2static.values.sequences import is_counted
+from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.ops import pointwise
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
@@ -140,7 +142,7 @@ def _arithmetic(builtin: Any, a: Any, b: Any, *modulus: Any) -> Any:
     return binary("floordiv", a, b), binary("mod", a, b)
 
 
-_MATH: dict[Any, Callable[..., Any]] = {
+_MATH: dict[Any, Any] = {
     math.floor: lambda x: _number(int, elementwise(pointwise.FLOOR, x)),
     math.ceil: lambda x: _number(int, elementwise(pointwise.CEIL, x)),
     math.trunc: lambda x: _number(int, x),
@@ -149,8 +151,8 @@ _MATH: dict[Any, Callable[..., Any]] = {
     math.isnan: lambda x: x != x,
     math.isinf: lambda x: abs(x) == math.inf,
     math.isfinite: lambda x: abs(x) < math.inf,
-    math.log2: lambda x: _math(math.log, x) / math.log(2),
-    math.log10: lambda x: _math(math.log, x) / math.log(10),
+    math.log2: lambda x: REPLACEMENTS[math.log](x, 2),
+    math.log10: lambda x: REPLACEMENTS[math.log](x, 10),
 } | {
     getattr(math, name): functools.partial(elementwise, getattr(pointwise, name.upper()))
     for name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "atan2", "tanh", "erf")

@@ -14,9 +14,9 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from refrt.jit.dy2static import syntax
-from refrt.jit.dy2static.jumps import escaping_jumps
-from refrt.jit.dy2static.syntax import generated, load, runtime_call, thunk
+from refrt.jit.dy2static.rewriting import syntax
+from refrt.jit.dy2static.rewriting.jumps import escaping_jumps
+from refrt.jit.dy2static.rewriting.syntax import generated, load, runtime_call, thunk
 
 _FRAME_BOUND = (ast.Yield, ast.YieldFrom, ast.Await)
 
@@ -110,7 +110,7 @@ class Outliner(syntax.ScopeTransformer):
         return generated(ast.Call(thunk(both, node, left, middle), operands, []), node)
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        """The comprehension is kept as a function of its source, so that a traced loop can feed it."""
+        """The comprehension becomes a function of its source, so that a traced loop can feed it."""
         self.generic_visit(node)
         if not _can_wait([node]):
             return node

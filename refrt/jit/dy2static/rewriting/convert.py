@@ -9,12 +9,12 @@ import weakref
 from types import CellType, CodeType, FunctionType
 from typing import NamedTuple
 
-from refrt.jit.dy2static import syntax
-from refrt.jit.dy2static.desugar import Desugar
-from refrt.jit.dy2static.instrument import Instrumenter
-from refrt.jit.dy2static.jumps import lower_jumps
-from refrt.jit.dy2static.outline import Outliner, declarations
-from refrt.jit.dy2static.source import compile_like, find_definition
+from refrt.jit.dy2static.rewriting import syntax
+from refrt.jit.dy2static.rewriting.desugar import Desugar
+from refrt.jit.dy2static.rewriting.instrument import Instrumenter
+from refrt.jit.dy2static.rewriting.jumps import lower_jumps
+from refrt.jit.dy2static.rewriting.outline import Outliner, declarations
+from refrt.jit.dy2static.rewriting.source import compile_like, find_definition
 
 
 class Rewritten(NamedTuple):
@@ -33,7 +33,7 @@ def rewritten(function: FunctionType) -> Rewritten | None:
     by_file = _cache.setdefault(code, {})
     if code.co_filename not in by_file:
         tree = find_definition(function)
-        by_file[code.co_filename] = tree and _rewrite(tree, code)
+        by_file[code.co_filename] = _rewrite(tree, code) if tree else None
     return by_file[code.co_filename]
 
 

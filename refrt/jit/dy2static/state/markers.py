@@ -64,5 +64,5 @@ class Text:
             "only print it, log it, raise it or return it",
         )
 
-    __eq__ = __ne__ = __lt__ = __gt__ = __len__ = __iter__ = __getitem__ = _refuse  # type: ignore[assignment]
+    __eq__ = __ne__ = __lt__ = __gt__ = __len__ = __iter__ = __getitem__ = _refuse
     __hash__ = __bool__ = __str__ = __int__ = __float__ = _refuse

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from refrt.jit.dy2static import syntax
-from refrt.jit.dy2static.syntax import assign, generated, load, runtime_call
+from refrt.jit.dy2static.rewriting import syntax
+from refrt.jit.dy2static.rewriting.syntax import assign, generated, load, runtime_call
 
 
 class Desugar(syntax.ScopeTransformer):

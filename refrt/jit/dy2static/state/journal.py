@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from refrt.core import Tensor, state
 from refrt.ir import Location, Region, Value
-from refrt.jit.dy2static.contents import CONTAINERS, Contents, contents, install
-from refrt.jit.dy2static.kinds import is_atom, is_fixed
-from refrt.jit.dy2static.markers import Grown, Poison
+from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, contents, install
+from refrt.jit.dy2static.state.kinds import is_atom, is_fixed
+from refrt.jit.dy2static.state.markers import Grown, Poison
 
 OVERRIDE = Enum("Key", "OVERRIDE").OVERRIDE  # type: ignore[attr-defined]
 """The key under which a snapshot holds its owner's entry in `Journal.overrides`."""

@@ -15,8 +15,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from refrt.jit.dy2static import syntax
-from refrt.jit.dy2static.syntax import generated, is_generated, load, runtime_call, thunk
+from refrt.jit.dy2static.rewriting import syntax
+from refrt.jit.dy2static.rewriting.syntax import generated, is_generated, load, runtime_call, thunk
 
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv", ast.Mod: "mod",

@@ -9,11 +9,11 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from refrt.core import Scalar, Tensor, state
-from refrt.ir import Builder, Location, Node, Op, Region, TensorType, Value, user_location
+from refrt.ir import Builder, Location, Node, Op, Region, TensorType, Type, Value, user_location
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.guards import Guards, Miss
-from refrt.jit.dy2static.journal import Aliases, Journal, Older
-from refrt.jit.dy2static.markers import Poison
+from refrt.jit.dy2static.state.guards import Guards, Miss
+from refrt.jit.dy2static.state.journal import Aliases, Journal, Older
+from refrt.jit.dy2static.state.markers import Poison
 from refrt.ops import Primitive
 from refrt.ops.control import Composite
 from refrt.ops.marks import DETACH, IDENTITY, OVERWRITE
@@ -163,7 +163,7 @@ class Trace:
         return Scalar(self.add_input(Tensor(array), getter, TensorType(array.dtype, ()), path, True))
 
     def add_input(
-        self, tensor: Tensor, getter: str, type: TensorType, path: str, stop_gradient: bool
+        self, tensor: Tensor, getter: str, type: Type, path: str, stop_gradient: bool
     ) -> Value:
         self.inputs.append((tensor, getter))
         return self.builder.open_regions[0].add_argument(type, stop_gradient, path)

@@ -9,15 +9,15 @@ from typing import Any
 
 from refrt.core import Scalar, constant
 from refrt.ir import Region, Value, user_location
-from refrt.jit.dy2static.arms import Arm, trace_arm
-from refrt.jit.dy2static.branches import Thunk, if_, truth
+from refrt.jit.dy2static.flow.arms import Arm, trace_arm
+from refrt.jit.dy2static.flow.branches import Thunk, if_, truth
 from refrt.jit.dy2static.errors import ConversionError, refuse
-from refrt.jit.dy2static.markers import Poison
-from refrt.jit.dy2static.outcome import Outcome
-from refrt.jit.dy2static.protocols import iterable
-from refrt.jit.dy2static.sequences import Counted, counted, counted_range, is_counted
-from refrt.jit.dy2static.tensor_list import extend
-from refrt.jit.dy2static.tracer import Trace, current_trace
+from refrt.jit.dy2static.state.markers import Poison
+from refrt.jit.dy2static.flow.outcome import Outcome
+from refrt.jit.dy2static.values.protocols import iterable
+from refrt.jit.dy2static.values.sequences import Counted, counted, counted_range, is_counted
+from refrt.jit.dy2static.values.tensor_list import extend
+from refrt.jit.dy2static.state.tracer import Trace, current_trace
 from refrt.passes.structure import emit_while
 
 MAX_ATTEMPTS = 12
@@ -29,11 +29,15 @@ WORTH_A_LOOP = 8
 
 
 def while_(test: Thunk, body: Thunk, may_peel: bool = True) -> None:
+    def once_and_then_again() -> None:
+        body()
+        while_(test, body, may_peel=False)
+
     while (holds := truth(test())) is True:
         body()
     if isinstance(holds, Scalar) and not _trace_loop(current_trace(), holds, test, body, may_peel):
         # A variable starts as a placeholder, such as None. After one iteration it has its real type.
-        if_(holds, lambda: (body(), while_(test, body, may_peel=False))[1])
+        if_(holds, once_and_then_again)
 
 
 def _trace_loop(trace: Trace, holds: Scalar, test: Thunk, body: Thunk, may_peel: bool) -> bool:
@@ -149,7 +153,8 @@ def _remaining_range(iterator: Iterator[Any]) -> range | None:
         first, second = next(iterator), next(iterator)
         return range(first, 2**62 if second > first else -(2**62), second - first)
     if type(iterator) is type(iter(range(0))):
-        _, (whole,), *consumed = iterator.__reduce__()  # type: ignore[misc]
+        recipe: Any = iterator.__reduce__()
+        _, (whole,), *consumed = recipe
         return whole[next(iter(consumed), 0) :]
     return None
 

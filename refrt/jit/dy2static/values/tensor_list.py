@@ -15,15 +15,15 @@ from refrt.core.operators import cast, is_number
 from refrt.core.views import base_of
 from refrt.ir import INT64, ListType, join, user_location
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.markers import Grown, Poison
-from refrt.jit.dy2static.reading import is_grown, settle, use
-from refrt.jit.dy2static.tracer import current_trace
+from refrt.jit.dy2static.state.markers import Grown, Poison
+from refrt.jit.dy2static.state.reading import is_grown, settle, use
+from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.ops import Primitive, lists
 
 
 class TensorList:
     def __init__(self, owner: list[Any] | tuple[Any, ...]) -> None:
-        """An ordinary list or tuple will do too, if it holds only numbers or only tensors of one dtype and rank."""
+        """An ordinary list or tuple will do too, if its items are all of one kind."""
         self.owner, self.trace = owner, current_trace()
         grown = self.trace.journal.overrides.get(id(owner))
         if isinstance(grown, Grown):

@@ -1,0 +1,1 @@
+"""Variables, attributes, items, calls and builtins, as converted code performs them."""

@@ -1,0 +1,1 @@
+"""`source` finds a function, then `desugar`, `jumps`, `outline` and `instrument` change it."""

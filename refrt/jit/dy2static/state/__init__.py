@@ -1,0 +1,1 @@
+"""What a trace remembers: its ops (`tracer`), its writes (`journal`) and its reads (`guards`)."""
