@@ -32,7 +32,9 @@ def assert_same(got, want):
 
 def tensors_in(value):
     if isinstance(value, dict | list | tuple):
-        return [x for item in (value.values() if isinstance(value, dict) else value) for x in tensors_in(item)]
+        return [
+            x for item in (value.values() if isinstance(value, dict) else value) for x in tensors_in(item)
+        ]
     return [value] if isinstance(value, paddle.Tensor) else []
 
 

@@ -45,35 +45,35 @@ class Tensor:
         __sub__: Any
         __rsub__: Any
         __mul__: Any
-        __rmul__: Any  # noqa: E702
+        __rmul__: Any
         __truediv__: Any
         __rtruediv__: Any
         __floordiv__: Any
         __rfloordiv__: Any
-        __mod__: Any  # noqa: E702
+        __mod__: Any
         __rmod__: Any
         __pow__: Any
         __rpow__: Any
         __matmul__: Any
-        __rmatmul__: Any  # noqa: E702
+        __rmatmul__: Any
         __and__: Any
         __rand__: Any
         __or__: Any
         __ror__: Any
         __xor__: Any
-        __rxor__: Any  # noqa: E702
+        __rxor__: Any
         __lt__: Any
         __le__: Any
         __gt__: Any
         __ge__: Any
         __eq__: Any
-        __ne__: Any  # noqa: E702
+        __ne__: Any
         __neg__: Any
         __abs__: Any
-        __invert__: Any  # noqa: E702
+        __invert__: Any
         __getitem__: Any
         __setitem__: Any
-        __iter__: Any  # noqa: E702
+        __iter__: Any
 
         def __getattr__(self, name: str) -> Any: ...
 

@@ -102,7 +102,9 @@ def assert_matches(got, want, tolerance, where):
         return
     a, b = np.ravel(got.numpy() if isinstance(got, paddle.Tensor) else got), np.ravel(want["value"])
     scale = max(np.abs(b[np.isfinite(b)]).max(initial=0.0), 0.1) if b.dtype.kind == "f" else 0
-    np.testing.assert_allclose(a, b, rtol=tolerance * bool(scale), atol=tolerance * 0.1 * scale, err_msg=where)
+    np.testing.assert_allclose(
+        a, b, rtol=tolerance * bool(scale), atol=tolerance * 0.1 * scale, err_msg=where
+    )
 
 
 def check(case, model, expected, only_outputs=False):

@@ -78,7 +78,13 @@ class Writer:
         limit = round(self.random.uniform(-1, 1), 3)
         tensor, number = self.pick(TENSORS), self.pick(NUMBERS)
         return self.pick(
-            [f"{tensor}.sum() > {limit}", f"{tensor}[0] < {limit}", f"{number} % 2 == 0", "n > 1", "len(log) > 1"]
+            [
+                f"{tensor}.sum() > {limit}",
+                f"{tensor}[0] < {limit}",
+                f"{number} % 2 == 0",
+                "n > 1",
+                "len(log) > 1",
+            ]
         )
 
     def block(self, depth, in_loop):
@@ -96,7 +102,9 @@ class Writer:
         if kind == "if":
             return [f"if {self.test()}:", *body, *otherwise]
         if kind == "for":
-            items = self.pick(["range(n)", "range(2)", "range(n, 0, -2)", "(1, 2)", "range(10)" * (depth == 1) or "[3]"])
+            items = self.pick(
+                ["range(n)", "range(2)", "range(n, 0, -2)", "(1, 2)", "range(10)" * (depth == 1) or "[3]"]
+            )
             return [f"for {i} in {items}:", f"    box.n += {i}", *body, *otherwise]
         if kind == "while":
             return [f"{i} = 0", f"while {i} < 3 and {self.test(0)}:", f"    {i} += 1", *body, *otherwise]

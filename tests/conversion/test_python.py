@@ -107,7 +107,12 @@ def test_returned_text(x):
 @agrees(*BOTH)
 def test_math_on_items(x):
     peak = x.abs().max().item()
-    return x * math.sqrt(peak) + math.floor(peak * 2), round(peak), math.log(peak, 2), divmod(int(peak * 5), 3)
+    return (
+        x * math.sqrt(peak) + math.floor(peak * 2),
+        round(peak),
+        math.log(peak, 2),
+        divmod(int(peak * 5), 3),
+    )
 
 
 @agrees(*TRIPS)

@@ -1,7 +1,7 @@
 import pytest
-from conversion.random_programs import compare
 
 from comparing import verify_all
+from conversion.random_programs import compare
 
 
 @pytest.mark.parametrize("seed", range(200))

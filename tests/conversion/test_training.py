@@ -160,7 +160,9 @@ def test_pylayer_pruning_changes_the_node_and_not_the_gradients():
         return Wasteful.apply(x, ignored, paddle.exp(x).detach(), x.detach() * 2)[0]
 
     lowered = to_static(function).lower(tensor(POS), tensor(NEG))
-    nodes = {stage: [n for n in program.graph if n.name == "pylayer"] for stage, program in lowered.stages.items()}
+    nodes = {
+        stage: [n for n in program.graph if n.name == "pylayer"] for stage, program in lowered.stages.items()
+    }
     shapes = [(len(node.operands), len(node.results)) for (node,) in list(nodes.values())[:4]]
     assert shapes == [(4, 3), (4, 3), (4, 2), (3, 2)]
     assert len(nodes["pylayer_operands_pruned"][0].regions[0].arguments) == 3

@@ -9,10 +9,10 @@ from refrt.autograd.pylayer import PyLayerContext, checked_gradients, tensors_am
 from refrt.core import Tensor, state
 from refrt.core.grad_mode import GradMode
 from refrt.ir import Node, Region, Value
-from refrt.jit.dy2static.python import access
-from refrt.jit.dy2static.flow.arms import trace_arm
-from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.errors import refuse
+from refrt.jit.dy2static.flow.arms import trace_arm
+from refrt.jit.dy2static.python import access
+from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.state.reading import settle, use
 from refrt.jit.dy2static.state.tracer import Trace
 from refrt.ops.control import PyLayer

@@ -7,9 +7,9 @@ from typing import Any
 
 from refrt.core import Scalar, Tensor
 from refrt.ir import Node, Value
-from refrt.jit.dy2static.python import access
 from refrt.jit.dy2static.custom_gradients import before_hooks
 from refrt.jit.dy2static.errors import refuse
+from refrt.jit.dy2static.python import access
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.markers import Maybe
 from refrt.jit.dy2static.state.tracer import Trace

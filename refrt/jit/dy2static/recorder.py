@@ -9,15 +9,14 @@ from typing import Any
 
 from refrt.core import Tensor
 from refrt.ir import Node
-from refrt.jit.dy2static.python import access
-from refrt.jit.dy2static import custom_gradients
-from refrt.jit.dy2static import gradients
+from refrt.jit.dy2static import custom_gradients, gradients
 from refrt.jit.dy2static.flow.branches import if_, truth
-from refrt.jit.dy2static.python.calls import call
-from refrt.jit.dy2static.values.effects import raise_unless
 from refrt.jit.dy2static.flow.loops import while_
+from refrt.jit.dy2static.python import access
+from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.state.reading import use
 from refrt.jit.dy2static.state.tracer import Trace
+from refrt.jit.dy2static.values.effects import raise_unless
 
 
 class FullTrace(Trace):

@@ -12,14 +12,14 @@ from refrt.core.grad_mode import GradMode
 from refrt.core.tape import FREED, Step, Track
 from refrt.core.views import View, base_of
 from refrt.ir import Location, Role, TensorType, Value
-from refrt.jit.dy2static.values.assemble import Assembler
-from refrt.jit.dy2static.state.contents import SEQUENCES, Contents, contents, install, is_plain_dict, put
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.values.frozen import Freezer, Leaf
+from refrt.jit.dy2static.recorder import FullTrace
+from refrt.jit.dy2static.state.contents import SEQUENCES, Contents, contents, install, is_plain_dict, put
 from refrt.jit.dy2static.state.guards import Miss, shares_base
 from refrt.jit.dy2static.state.journal import OVERRIDE
 from refrt.jit.dy2static.state.markers import UNBOUND
-from refrt.jit.dy2static.recorder import FullTrace
+from refrt.jit.dy2static.values.assemble import Assembler
+from refrt.jit.dy2static.values.frozen import Freezer, Leaf
 from refrt.ops.marks import DETACH
 
 

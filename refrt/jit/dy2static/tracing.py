@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from refrt.core import Tensor, state
 from refrt.core.settings import settings
 from refrt.ir import Location, Program, Role, TensorType
-from refrt.jit.dy2static.python.calls import call
-from refrt.jit.dy2static.state.contents import CONTAINERS, contents
-from refrt.jit.dy2static.values.effects import raise_unless
 from refrt.jit.dy2static.errors import ESCAPES, Unreachable, refusal, refuse
-from refrt.jit.dy2static.state.guards import Miss
-from refrt.jit.dy2static.state.reading import guard_contents, is_symbolic
+from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.recorder import FullTrace
 from refrt.jit.dy2static.results import Finisher
+from refrt.jit.dy2static.state.contents import CONTAINERS, contents
+from refrt.jit.dy2static.state.guards import Miss
+from refrt.jit.dy2static.state.reading import guard_contents, is_symbolic
+from refrt.jit.dy2static.values.effects import raise_unless
 from refrt.passes import remove_dead_code
 from refrt.passes.structure import literal
 

@@ -1,6 +1,7 @@
 """Conditionals whose outcome depends on tensor values, on Python values, or on both."""
 
 import numpy as np
+
 import refrt as paddle
 import refrt.nn.functional as F
 from casekit import case, f32, i64
@@ -162,7 +163,9 @@ def optional_argument(x, bias=None, mode="sum"):
     return x.max() if mode in ("max", "top") else None
 
 
-case(optional_argument, (POS,), (POS, BIG, "max"), (POS, NEG, "sum"), (POS, None, "skip"), modes="eager static")
+case(
+    optional_argument, (POS,), (POS, BIG, "max"), (POS, NEG, "sum"), (POS, None, "skip"), modes="eager static"
+)
 
 
 def python_flag_changes_between_calls(x, double, power):

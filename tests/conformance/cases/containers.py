@@ -4,6 +4,7 @@ from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 
 import numpy as np
+
 import refrt as paddle
 from casekit import case, f32, i64
 from refrt import nn
@@ -237,7 +238,9 @@ case(star_args_and_kwargs, (MIXED, POS, NEG), (POS,), (NEG, MIXED), modes="eager
 class LayerContainers(nn.Layer):
     def __init__(self):
         super().__init__()
-        self.heads = nn.LayerDict({"wide": nn.Linear(3, 2), "deep": nn.Sequential(nn.Linear(3, 2), nn.Tanh())})
+        self.heads = nn.LayerDict(
+            {"wide": nn.Linear(3, 2), "deep": nn.Sequential(nn.Linear(3, 2), nn.Tanh())}
+        )
         self.gains = nn.ParameterList([self.create_parameter([2]) for _ in range(2)])
 
     def forward(self, x):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 
 import numpy as np
+
 import refrt as paddle
 from casekit import case, f32, i64
 from refrt import nn

@@ -1,6 +1,7 @@
 """Switching gradients on and off, and taking them, inside converted code."""
 
 import numpy as np
+
 import refrt as paddle
 from casekit import case, f32, i64
 from refrt import nn
@@ -167,7 +168,16 @@ def stop_gradient_read_as_value(x, n):
     tracked = x * 2
     with paddle.no_grad():
         untracked = x * 2
-    values = [x, tracked, untracked, tracked.detach(), tracked + untracked, n + 1, paddle.ones([2]), x.argmax()]
+    values = [
+        x,
+        tracked,
+        untracked,
+        tracked.detach(),
+        tracked + untracked,
+        n + 1,
+        paddle.ones([2]),
+        x.argmax(),
+    ]
     return tracked, [value.stop_gradient for value in values]
 
 
@@ -202,7 +212,12 @@ class SameLayerWithAndWithoutGrad(nn.Layer):
         return ((self.net(x)[:, 0] - 0.9 * target) ** 2).mean()
 
 
-case(SameLayerWithAndWithoutGrad, (f32(2, 3), f32(2, 3, seed=1)), (f32(3, 3, seed=2), f32(3, 3, seed=3)), train=True)
+case(
+    SameLayerWithAndWithoutGrad,
+    (f32(2, 3), f32(2, 3, seed=1)),
+    (f32(3, 3, seed=2), f32(3, 3, seed=3)),
+    train=True,
+)
 
 
 def grad_as_a_constant(x):

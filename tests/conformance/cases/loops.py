@@ -1,6 +1,7 @@
 """Loops whose trip count depends on tensor values or on a dynamic dimension."""
 
 import numpy as np
+
 import refrt as paddle
 from casekit import case, f32, i64
 from refrt import nn
@@ -139,7 +140,12 @@ def continue_skips_negatives(x, n):
     return total
 
 
-case(continue_skips_negatives, (vec(1, -2, 3, -4), i64(4)), (vec(-1, -2, 3, 4), i64(2)), (vec(1, 2, 3, 4), i64(0)))
+case(
+    continue_skips_negatives,
+    (vec(1, -2, 3, -4), i64(4)),
+    (vec(-1, -2, 3, 4), i64(2)),
+    (vec(1, 2, 3, 4), i64(0)),
+)
 
 
 def break_and_continue_in_while(x, n):

@@ -1,6 +1,7 @@
 """Small complete programs, written the way their authors would write them for eager mode."""
 
 import numpy as np
+
 import refrt as paddle
 import refrt.nn.functional as F
 from casekit import case, f32, i64, ids
@@ -30,7 +31,12 @@ class LeNet(nn.Layer):
     def __init__(self):
         super().__init__()
         self.features = nn.Sequential(
-            nn.Conv2D(1, 2, 3, padding=1), nn.ReLU(), nn.MaxPool2D(2), nn.Conv2D(2, 3, 3), nn.Tanh(), nn.AvgPool2D(2)
+            nn.Conv2D(1, 2, 3, padding=1),
+            nn.ReLU(),
+            nn.MaxPool2D(2),
+            nn.Conv2D(2, 3, 3),
+            nn.Tanh(),
+            nn.AvgPool2D(2),
         )
         self.classifier = nn.Sequential(nn.Flatten(), nn.Linear(3, 4))
 
@@ -323,7 +329,9 @@ def non_maximum_suppression(boxes, scores):
     return kept, boxes[kept]
 
 
-BOXES = np.float32([[0, 0, 2, 2], [0.1, 0.2, 2.1, 2.2], [3, 3, 5, 5], [3.2, 3.1, 5.1, 5.3], [1.5, 1.4, 3.5, 3.4]])
+BOXES = np.float32(
+    [[0, 0, 2, 2], [0.1, 0.2, 2.1, 2.2], [3, 3, 5, 5], [3.2, 3.1, 5.1, 5.3], [1.5, 1.4, 3.5, 3.4]]
+)
 case(
     non_maximum_suppression,
     (BOXES, np.float32([0.6, 0.9, 0.8, 0.5, 0.1])),
@@ -368,7 +376,11 @@ case(train_sgd_step_decay, (*DATA, 5), (*DATA, 0), modes="eager", grad=False)
 def train_momentum_clip_by_value(x, y, steps, nesterov):
     net = regressor()
     optimizer = paddle.optimizer.Momentum(
-        0.05, momentum=0.8, parameters=net.parameters(), use_nesterov=nesterov, grad_clip=nn.ClipGradByValue(0.2)
+        0.05,
+        momentum=0.8,
+        parameters=net.parameters(),
+        use_nesterov=nesterov,
+        grad_clip=nn.ClipGradByValue(0.2),
     )
     return fit(net, optimizer, x, y, steps)
 
@@ -379,7 +391,9 @@ case(train_momentum_clip_by_value, (*DATA, 4, False), (*DATA, 3, True), modes="e
 def train_adam_cosine_global_norm(x, y, steps, limit):
     net = regressor()
     scheduler = paddle.optimizer.lr.CosineAnnealingDecay(0.05, T_max=6)
-    optimizer = paddle.optimizer.Adam(scheduler, parameters=net.parameters(), grad_clip=nn.ClipGradByGlobalNorm(limit))
+    optimizer = paddle.optimizer.Adam(
+        scheduler, parameters=net.parameters(), grad_clip=nn.ClipGradByGlobalNorm(limit)
+    )
     return fit(net, optimizer, x, y, steps, scheduler)
 
 
@@ -391,7 +405,10 @@ def train_adamw_warmup_no_decay_on_biases(x, y, steps):
     decayed = {parameter.name for parameter in net.parameters() if parameter.ndim > 1}
     scheduler = paddle.optimizer.lr.LinearWarmup(0.05, warmup_steps=3, start_lr=0.01, end_lr=0.05)
     optimizer = paddle.optimizer.AdamW(
-        scheduler, parameters=net.parameters(), weight_decay=0.3, apply_decay_param_fun=lambda name: name in decayed
+        scheduler,
+        parameters=net.parameters(),
+        weight_decay=0.3,
+        apply_decay_param_fun=lambda name: name in decayed,
     )
     return fit(net, optimizer, x, y, steps, scheduler)
 

@@ -1,6 +1,7 @@
 """In-place writes, aliases, and state that a Layer keeps between calls."""
 
 import numpy as np
+
 import refrt as paddle
 from casekit import case, f32, i64
 from refrt import nn
@@ -40,7 +41,11 @@ def setitem_with_index_vector(x, rows, v):
     return y * y
 
 
-case(setitem_with_index_vector, (f32(4, 2), i64([3, 0]), f32(2, 2, seed=1)), (f32(4, 2), i64([1]), f32(1, 2, seed=2)))
+case(
+    setitem_with_index_vector,
+    (f32(4, 2), i64([3, 0]), f32(2, 2, seed=1)),
+    (f32(4, 2), i64([1]), f32(1, 2, seed=2)),
+)
 
 
 def masked_assignment(x):

@@ -42,7 +42,11 @@ def broadcasting(a, b, c):
     return a * b + c, (a - c) / (b.abs() + 1), paddle.broadcast_to(b, [2, 3, 2]), c.expand_as(a)
 
 
-case(broadcasting, (f32(2, 1, 2), f32(3, 1, seed=1), f32(2, seed=2)), (f32(1, 1, 2), f32(3, 1, seed=3), f32(2, seed=4)))
+case(
+    broadcasting,
+    (f32(2, 1, 2), f32(3, 1, seed=1), f32(2, seed=2)),
+    (f32(1, 1, 2), f32(3, 1, seed=3), f32(2, seed=4)),
+)
 
 
 def comparisons_and_logic(a, b):
@@ -71,7 +75,14 @@ case(promotion_with_python_scalars, (A, i64([1, -3, 4])), (C, i64([7, 0])))
 
 
 def promotion_between_tensors(x, wide, n):
-    return x + wide, x * wide.sum(), x * n.sum(), n / (n * n + 1), x.astype("float64").mean(), n.astype("int32").sum()
+    return (
+        x + wide,
+        x * wide.sum(),
+        x * n.sum(),
+        n / (n * n + 1),
+        x.astype("float64").mean(),
+        n.astype("int32").sum(),
+    )
 
 
 case(promotion_between_tensors, (A, B.astype("float64"), i64([1, 2])), (C, D.astype("float64"), i64([-5, 3])))
@@ -119,7 +130,15 @@ case(cumulative, (A, i64([1, 2, 3])), (C, i64([-4, 9])))
 def sorting(x):
     top, where = paddle.topk(x, 2)
     low, _ = paddle.topk(x, 1, axis=0, largest=False)
-    return paddle.sort(x, descending=True), paddle.argsort(x, axis=0), top, where, low, x.argmax(), x.argmin(1)
+    return (
+        paddle.sort(x, descending=True),
+        paddle.argsort(x, axis=0),
+        top,
+        where,
+        low,
+        x.argmax(),
+        x.argmin(1),
+    )
 
 
 case(sorting, (A,), (C,))
@@ -165,7 +184,12 @@ case(einsum_patterns, (f32(2, 2, 3), f32(2, 3, 2, seed=1)), (f32(1, 2, 3, seed=2
 
 def linear_algebra(m, b):
     spd = m @ m.T + 3 * paddle.eye(3)
-    return paddle.linalg.solve(spd, b), paddle.linalg.inv(spd), paddle.linalg.det(spd), paddle.linalg.cholesky(spd)
+    return (
+        paddle.linalg.solve(spd, b),
+        paddle.linalg.inv(spd),
+        paddle.linalg.det(spd),
+        paddle.linalg.cholesky(spd),
+    )
 
 
 case(linear_algebra, (C, f32(3, 1)), (D, f32(3, 2)))

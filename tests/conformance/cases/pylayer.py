@@ -1,6 +1,7 @@
 """Custom backward rules. Most are deliberately not the true derivative, so ignoring them shows."""
 
 import numpy as np
+
 import refrt as paddle
 from casekit import case, f32, i64
 from refrt import nn

@@ -1,12 +1,12 @@
 """Kinds of fault that users of graph converters have reported, each as one small program."""
 
 import numpy as np
+
 import refrt as paddle
 import refrt.nn.functional as F
+from casekit import case, f32, i64
 from refrt import nn
 from refrt.autograd import PyLayer
-
-from casekit import case, f32, i64
 
 
 # Short circuit lost: the right side of `and` runs, with its side effect, though the left side is false.

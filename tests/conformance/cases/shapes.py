@@ -1,6 +1,7 @@
 """Sizes that vary between calls (dynamic when saved) or that depend on the data."""
 
 import numpy as np
+
 import refrt as paddle
 import refrt.nn.functional as F
 from casekit import case, f32, i64, ids
@@ -165,5 +166,9 @@ class PositionsForAnyLength(nn.Layer):
 
 
 case(
-    PositionsForAnyLength, (ids(2, 3, high=6),), (ids(1, 5, high=6, seed=1),), (ids(3, 1, high=6, seed=2),), train=True
+    PositionsForAnyLength,
+    (ids(2, 3, high=6),),
+    (ids(1, 5, high=6, seed=1),),
+    (ids(3, 1, high=6, seed=2),),
+    train=True,
 )

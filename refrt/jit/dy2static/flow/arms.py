@@ -9,10 +9,10 @@ from typing import Any
 
 from refrt.core import state
 from refrt.ir import Region
-from refrt.jit.dy2static.values.effects import raise_unless
 from refrt.jit.dy2static.errors import ESCAPES, Unreachable, refuse
 from refrt.jit.dy2static.state.journal import Entries
 from refrt.jit.dy2static.state.tracer import Trace
+from refrt.jit.dy2static.values.effects import raise_unless
 from refrt.passes.structure import literal
 
 MAX_DEPTH = 48

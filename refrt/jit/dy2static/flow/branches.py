@@ -7,12 +7,12 @@ from typing import Any
 
 from refrt.core import Scalar, Tensor, apply
 from refrt.ir import Region, Value
-from refrt.jit.dy2static.flow.arms import Arm, trace_arm
 from refrt.jit.dy2static.errors import Unreachable
-from refrt.jit.dy2static.state.markers import Maybe
+from refrt.jit.dy2static.flow.arms import Arm, trace_arm
 from refrt.jit.dy2static.flow.outcome import Outcome
-from refrt.jit.dy2static.values.protocols import truth_of_object
+from refrt.jit.dy2static.state.markers import Maybe
 from refrt.jit.dy2static.state.tracer import Trace, current_trace
+from refrt.jit.dy2static.values.protocols import truth_of_object
 from refrt.ops.effects import Check
 from refrt.ops.pointwise import NOT
 from refrt.passes.structure import emit_if

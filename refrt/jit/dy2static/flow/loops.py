@@ -9,15 +9,15 @@ from typing import Any
 
 from refrt.core import Scalar, constant
 from refrt.ir import Region, Value, user_location
+from refrt.jit.dy2static.errors import ConversionError, refuse
 from refrt.jit.dy2static.flow.arms import Arm, trace_arm
 from refrt.jit.dy2static.flow.branches import Thunk, if_, truth
-from refrt.jit.dy2static.errors import ConversionError, refuse
-from refrt.jit.dy2static.state.markers import Poison
 from refrt.jit.dy2static.flow.outcome import Outcome
+from refrt.jit.dy2static.state.markers import Poison
+from refrt.jit.dy2static.state.tracer import Trace, current_trace
 from refrt.jit.dy2static.values.protocols import iterable
 from refrt.jit.dy2static.values.sequences import Counted, counted, counted_range, is_counted
 from refrt.jit.dy2static.values.tensor_list import extend
-from refrt.jit.dy2static.state.tracer import Trace, current_trace
 from refrt.passes.structure import emit_while
 
 MAX_ATTEMPTS = 12

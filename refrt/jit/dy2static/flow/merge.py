@@ -17,11 +17,11 @@ from refrt.core.views import base_of
 from refrt.ir import ListType, TensorType, Type, Value, join
 from refrt.jit.dy2static.flow.arms import Arm
 from refrt.jit.dy2static.state.contents import rebuilt, shell_of
-from refrt.jit.dy2static.values.frozen import Broken, Frozen, Group, Leaf, describe
 from refrt.jit.dy2static.state.journal import Older
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, same_atom
 from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Grown, Maybe, Poison, Text
 from refrt.jit.dy2static.state.tracer import Trace
+from refrt.jit.dy2static.values.frozen import Broken, Frozen, Group, Leaf, describe
 from refrt.ops.creation import Constant
 from refrt.ops.layout import Expand
 from refrt.ops.lists import LIST_APPEND, EmptyList

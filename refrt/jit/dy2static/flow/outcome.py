@@ -8,13 +8,13 @@ from typing import Any
 from refrt.core import Tensor
 from refrt.ir import Node, Region, Value
 from refrt.jit.dy2static.flow.arms import Arm, resumed
+from refrt.jit.dy2static.flow.merge import Merger
 from refrt.jit.dy2static.state.contents import SEQUENCES, Contents, is_plain_dict
-from refrt.jit.dy2static.values.frozen import Broken, Freezer, Frozen
 from refrt.jit.dy2static.state.journal import OVERRIDE, Entry
 from refrt.jit.dy2static.state.kinds import is_atom, same_atom
 from refrt.jit.dy2static.state.markers import UNBOUND, Poison
-from refrt.jit.dy2static.flow.merge import Merger
 from refrt.jit.dy2static.state.tracer import Trace
+from refrt.jit.dy2static.values.frozen import Broken, Freezer, Frozen
 
 
 class Outcome:

@@ -14,10 +14,8 @@ import numpy as np
 
 from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.state.contents import CONTAINERS, SEQUENCES, contents, put
-from refrt.jit.dy2static.values.functions import convert_function
 from refrt.jit.dy2static.state.kinds import is_atom, is_convertible_file, is_fixed
 from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Text
-from refrt.jit.dy2static.values.protocols import augment, class_member, explain_failure, special
 from refrt.jit.dy2static.state.reading import (
     consume,
     expose,
@@ -29,9 +27,11 @@ from refrt.jit.dy2static.state.reading import (
     settle,
     use,
 )
+from refrt.jit.dy2static.state.tracer import current_trace
+from refrt.jit.dy2static.values.functions import convert_function
+from refrt.jit.dy2static.values.protocols import augment, class_member, explain_failure, special
 from refrt.jit.dy2static.values.sequences import Counted
 from refrt.jit.dy2static.values.tensor_list import TensorList
-from refrt.jit.dy2static.state.tracer import current_trace
 
 
 def read_global(name: str) -> Any:

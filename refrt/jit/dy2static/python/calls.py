@@ -13,19 +13,19 @@ import numpy as np
 
 from refrt.autograd import PyLayer, PyLayerContext
 from refrt.core import Tensor, control
-from refrt.jit.dy2static.python import access
-from refrt.jit.dy2static.values import tensor_list
-from refrt.jit.dy2static.state.contents import CONTAINERS
-from refrt.jit.dy2static.values.effects import call_later
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.values.functions import call_unconverted, convert_function
+from refrt.jit.dy2static.python import access
+from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS, text
+from refrt.jit.dy2static.state.contents import CONTAINERS
 from refrt.jit.dy2static.state.host import is_generator, is_output, is_unseeded_generator, require_repeatable
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND
-from refrt.jit.dy2static.values.protocols import class_member, explain_failure, iterable, special
-from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS, text
 from refrt.jit.dy2static.state.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.state.tracer import current_trace
+from refrt.jit.dy2static.values import tensor_list
+from refrt.jit.dy2static.values.effects import call_later
+from refrt.jit.dy2static.values.functions import call_unconverted, convert_function
+from refrt.jit.dy2static.values.protocols import class_member, explain_failure, iterable, special
 
 Function = Callable[..., Any]
 

@@ -12,18 +12,17 @@ from refrt.core import Scalar, Tensor
 from refrt.core.control import require
 from refrt.core.operators import cast, elementwise
 from refrt.ir import FLOAT64, INT64
-from refrt.jit.dy2static.python import access
-from refrt.jit.dy2static.values import protocols
-from refrt.jit.dy2static.values import sequences
-from refrt.jit.dy2static.flow.branches import if_, truth
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.state.guards import Miss
+from refrt.jit.dy2static.flow.branches import if_, truth
 from refrt.jit.dy2static.flow.loops import comprehend, for_
+from refrt.jit.dy2static.python import access
+from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Maybe, Text
-from refrt.jit.dy2static.values.protocols import binary, iterable, special
 from refrt.jit.dy2static.state.reading import expose, is_symbolic, settle, snapshot, use
-from refrt.jit.dy2static.values.sequences import is_counted
 from refrt.jit.dy2static.state.tracer import current_trace
+from refrt.jit.dy2static.values import protocols, sequences
+from refrt.jit.dy2static.values.protocols import binary, iterable, special
+from refrt.jit.dy2static.values.sequences import is_counted
 from refrt.ops import pointwise
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {

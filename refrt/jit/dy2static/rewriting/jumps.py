@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refrt.ir import Location
-from refrt.jit.dy2static.rewriting import syntax
 from refrt.jit.dy2static.errors import refuse
+from refrt.jit.dy2static.rewriting import syntax
 from refrt.jit.dy2static.rewriting.syntax import assign, generated, load
 
 JUMPS = (ast.Break, ast.Continue, ast.Return)

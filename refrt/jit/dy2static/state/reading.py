@@ -14,14 +14,14 @@ import numpy as np
 from refrt.core import Scalar, Tensor
 from refrt.ir import Value, user_location
 from refrt.ir.location import is_users
-from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, contents
 from refrt.jit.dy2static.errors import refusal, refuse
+from refrt.jit.dy2static.rewriting.source import nested_code
+from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, contents
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.host import require_repeatable
 from refrt.jit.dy2static.state.journal import OVERRIDE
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND, Grown, Maybe, Poison, Text
-from refrt.jit.dy2static.rewriting.source import nested_code
 from refrt.jit.dy2static.state.tracer import Trace, current_trace
 
 

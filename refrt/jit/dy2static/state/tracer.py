@@ -162,9 +162,7 @@ class Trace:
                 return Scalar(argument)
         return Scalar(self.add_input(Tensor(array), getter, TensorType(array.dtype, ()), path, True))
 
-    def add_input(
-        self, tensor: Tensor, getter: str, type: Type, path: str, stop_gradient: bool
-    ) -> Value:
+    def add_input(self, tensor: Tensor, getter: str, type: Type, path: str, stop_gradient: bool) -> Value:
         self.inputs.append((tensor, getter))
         return self.builder.open_regions[0].add_argument(type, stop_gradient, path)
 

@@ -11,13 +11,13 @@ import numpy as np
 from refrt.core import Scalar, Tensor, constant
 from refrt.core.tape import Step, Track
 from refrt.ir import ListType, Location, Value
+from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.state.codegen import Code
 from refrt.jit.dy2static.state.contents import rebuilt, shell_of
-from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.values.frozen import Broken, Freezer, Frozen, Group, Leaf
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed
 from refrt.jit.dy2static.state.markers import Maybe, Text
 from refrt.jit.dy2static.state.tracer import Trace
+from refrt.jit.dy2static.values.frozen import Broken, Freezer, Frozen, Group, Leaf
 from refrt.ops.lists import Items
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from refrt.ir import Location, Value, user_location
 from refrt.ir.location import is_users
-from refrt.jit.dy2static.values.assemble import deferred
 from refrt.jit.dy2static.errors import ConversionError, refuse
 from refrt.jit.dy2static.state.tracer import Trace, current_trace
+from refrt.jit.dy2static.values.assemble import deferred
 from refrt.ops.effects import Callback, Check
 
 

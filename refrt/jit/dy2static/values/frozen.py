@@ -7,8 +7,8 @@ from typing import Any
 
 from refrt.core import Scalar, Tensor
 from refrt.ir import Value, user_location
-from refrt.jit.dy2static.state.contents import CONTAINERS, can_rebuild, contents
 from refrt.jit.dy2static.errors import ConversionError
+from refrt.jit.dy2static.state.contents import CONTAINERS, can_rebuild, contents
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed
 from refrt.jit.dy2static.state.markers import UNBOUND, Grown, Poison
 from refrt.jit.dy2static.state.reading import guard_contents

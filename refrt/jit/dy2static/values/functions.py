@@ -14,8 +14,8 @@ from refrt.jit.dy2static.rewriting.convert import converted
 from refrt.jit.dy2static.state.host import require_repeatable
 from refrt.jit.dy2static.state.kinds import is_users_function, may_be_rewritten
 from refrt.jit.dy2static.state.reading import DEFAULTS, expose, guard_entry, is_grown, use
-from refrt.jit.dy2static.values.tensor_list import TensorList
 from refrt.jit.dy2static.state.tracer import current_trace
+from refrt.jit.dy2static.values.tensor_list import TensorList
 
 # Every function that these two decorators return has the same code.
 _IN_GRAD_MODE = GradMode(True)(print).__code__

@@ -9,16 +9,16 @@ from types import MethodType
 from typing import Any
 
 from refrt.core import Scalar, Tensor
-from refrt.jit.dy2static.state.contents import CONTAINERS
-from refrt.jit.dy2static.values.effects import catching
 from refrt.jit.dy2static.errors import ESCAPES, refuse
-from refrt.jit.dy2static.values.functions import convert_function
+from refrt.jit.dy2static.state.contents import CONTAINERS
 from refrt.jit.dy2static.state.kinds import is_atom, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Text
 from refrt.jit.dy2static.state.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
+from refrt.jit.dy2static.state.tracer import current_trace
+from refrt.jit.dy2static.values.effects import catching
+from refrt.jit.dy2static.values.functions import convert_function
 from refrt.jit.dy2static.values.sequences import Counted, counted
 from refrt.jit.dy2static.values.tensor_list import TensorList, extend
-from refrt.jit.dy2static.state.tracer import current_trace
 
 
 def class_member(cls: type, name: str, after: type | None = None) -> Any:
