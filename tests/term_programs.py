@@ -8,6 +8,7 @@ from refrt.ops.term import Term
 from refrt.passes.pipeline import optimise
 from refrt.passes.structure import emit_if, emit_while
 from refrt.runtime import Executable, Interpreter, ReferenceBackend
+from refrt.runtime.backend import each_array
 from refrt.runtime.capture.planner import make_plan
 
 rng = np.random.default_rng(0)
@@ -58,7 +59,7 @@ def check(function, *arrays, unknown_sizes=False, looseness=1):
     results = Executable(program, "numba").run(arrays)
     expected = Interpreter(ReferenceBackend(float64=True))(program.body, arrays)
     for result, truth, value in zip(results, expected, program.body.results, strict=True):
-        assert_close(result, truth.astype(value.type.dtype), looseness)
+        assert_close(result, each_array(lambda x, dtype=value.type.dtype: x.astype(dtype), truth), looseness)
     for array, copy in zip(arrays, before):
         np.testing.assert_array_equal(array, copy)
     return results

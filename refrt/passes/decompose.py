@@ -15,7 +15,7 @@ import numpy as np
 from refrt.ir import INT64, Node, Op, Program, Value
 from refrt.ops import Primitive
 from refrt.ops.indexing import Nonzero, Put
-from refrt.ops.layout import Expand, Reshape, Slice, take_slice
+from refrt.ops.layout import Concat, Expand, Reshape, SetSlice, Slice, take_slice
 from refrt.ops.linalg import MatMul
 from refrt.ops.pointwise import (
     ADD,
@@ -46,6 +46,9 @@ from refrt.ops.reductions import (
 from refrt.ops.term import Term
 from refrt.passes.rewrite import Rewriter
 from refrt.passes.structure import literal_of
+
+MAX_PIECES = 16
+"""How far to look into a sum. Without a limit, a long one would take quadratic time."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,8 @@ class _Decomposer(Rewriter):
                 return _sliced_first(op, x)
             case Reshape():
                 return _shortened(op, x, others)
+            case Pointwise() if op == ADD and (joined := _joined_pieces(x, *others)):
+                return joined
             case Pointwise():
                 return (_small_power(x, *others) if op == POW else None) or _broadcast_last(op, [x, *others])
         return None
@@ -172,6 +177,32 @@ def _sliced_first(op: Slice, x: Term) -> Term:
         is_stretched = axis < 0 or operand.type.shape[axis] != x.type.shape[op.axis]
         operands.append(operand if is_stretched else replace(op, axis=axis)(operand))
     return x.item.producer.op(*operands)
+
+
+def _joined_pieces(a: Term, b: Term) -> Term | None:
+    """The gradients of slices are pieces padded with zeros. If they fill an axis, their sum is a concat."""
+    pieces, pending = [], [a.item, b.item]
+    while pending and len(pending) + len(pieces) <= MAX_PIECES:
+        node = pending.pop().producer
+        if not node or node.results[0].type != a.type or not _static(node.operands):
+            return None
+        if node.op == ADD:
+            pending += node.operands
+        elif isinstance(op := node.op, SetSlice) and op.start is not None and op.step == 1:
+            padding = literal_of(_unexpanded(Term(a.applier, node.operands[0])).item)
+            if padding is None or padding.any():
+                return None
+            pieces.append((op.start, op.axis, node.operands[1]))
+        else:
+            return None
+    pieces.sort(key=lambda piece: piece[0])
+    end, axis = 0, pieces[0][1] if pieces else 0
+    for start, its_axis, piece in pieces:
+        if (start, its_axis) != (end, axis):
+            return None
+        end += piece.type.shape[axis]
+    is_full = not pending and end == a.type.shape[axis]
+    return Concat(axis)(*(Term(a.applier, piece) for _, _, piece in pieces)) if is_full else None
 
 
 def _small_power(x: Term, exponent: Term) -> Term | None:

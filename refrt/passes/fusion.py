@@ -103,20 +103,36 @@ def find_groups(nodes: Sequence[Node], apart: set[Node]) -> dict[Node, Group]:
     """Go backwards, and let each node join those of its users that must run first."""
     groups: dict[Node, Group] = {}
     domains = find_domains([node for node in nodes if node not in apart])
-    users: dict[Node | None, list[Node]] = defaultdict(list)
+    users: dict[Value, list[Node]] = defaultdict(list)
     for node in reversed(nodes):
-        using = list(dict.fromkeys(groups[user] for user in users[node]))
+        using = list(dict.fromkeys(groups[user] for result in node.results for user in users[result]))
         level = max((group.level for group in using), default=-1)
         first = [group for group in using if group.level == level]
         own = domains.get(node)
         if own and first and (shared := _shared_domain(node, own, first, len(using))):
             group = Group(shared, level, [node, *(member for group in first for member in group.nodes)])
         else:
-            group = Group(own, level + 1, [node])
+            # Groups that can grow take the odd levels, so that one that cannot never ties with them.
+            group = Group(own, level + 1 + ((level + 1) % 2 != bool(own)), [node])
         groups.update(dict.fromkeys(group.nodes, group))
         for operand in node.operands:
-            users[operand.producer].append(node)
+            users[operand].append(node)
+    for value, its_users in users.items():
+        _join_siblings(value, its_users, groups)
     return groups
+
+
+def _join_siblings(value: Value, users: list[Node], groups: dict[Node, Group]) -> None:
+    """Groups of one level do not need each other. If both read all of `value`, once is enough."""
+    latest: dict[tuple[int, int, Domain], Node] = {}
+    for user in users:
+        group = groups[user]
+        if group.domain and group.domain.shape == _trimmed(value.type.shape):
+            key = group.level, user.priority, group.domain
+            other, latest[key] = groups[latest.get(key, user)], user
+            if other is not group and len(group.nodes) + len(other.nodes) <= MAX_NODES:
+                other.nodes += group.nodes
+                groups.update(dict.fromkeys(group.nodes, other))
 
 
 def _shared_domain(node: Node, own: Domain, groups: list[Group], all_users: int) -> Domain | None:

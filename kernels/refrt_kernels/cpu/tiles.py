@@ -131,10 +131,9 @@ class _Tiles(Source):
         with self.each_strip(has_panel):
             self.line(" = ".join([*(f"c{r}" for r in rows), "zero"]))
             with self.block("for k in range(count)"):
+                packed = self.load("strip", f"k * {self.width}", False)
                 direct = self.load("y", "y_at[k] + j", self.is_ragged)
-                self.line(
-                    f"at, v = x_at[k], {self.load('strip', f'k * {self.width}', False) if has_panel else direct}"
-                )
+                self.line(f"at, v = x_at[k], {packed if has_panel else direct}")
                 for r in rows:
                     x = (
                         self.load(f"x{r}", "at + j", self.is_ragged)

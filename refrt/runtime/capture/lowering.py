@@ -15,6 +15,7 @@ import numpy as np
 from refrt.ir import FLOAT32, INT64
 from refrt.ops import Primitive, indexing, layout, pointwise, reductions
 from refrt.ops.creation import Arange, Uniform
+from refrt.passes.stacks import Room
 from refrt.runtime.capture.nests import NestBuilder
 from refrt.runtime.capture.recorder import Recorder
 from refrt_kernels.description import Accumulate, Routine, Scan, Step, Store
@@ -99,6 +100,11 @@ def _expand(op: layout.Expand, to: Recorder, shape: Sizes, x: View, *sizes: View
     return x.expanded(shape)
 
 
+@lower.register(Room)
+def _room(op: Room, to: Recorder, shape: Sizes, x: View) -> View:
+    return View.new(x.dtype, shape)
+
+
 @lower.register(layout.Transpose)
 def _transpose(op: layout.Transpose, to: Recorder, shape: Sizes, x: View) -> View:
     return x.transposed(op.perm)
@@ -125,10 +131,17 @@ def _slice(op: layout.Slice, to: Recorder, shape: Sizes, x: View, *bounds: View)
 
 @lower.register(layout.SetSlice)
 def _set_slice(op: layout.SetSlice, to: Recorder, shape: Sizes, x: View, update: View, *start: View) -> View:
-    result, nest = to.copied(x), NestBuilder(to, update.shape)
+    result, nest = _to_write_on(to, x), NestBuilder(to, update.shape)
     window, shift = _window(op, nest, result, start)
     nest.store(nest.load(update), window, *shift)
     nest.launch(like=window)
+    return result
+
+
+def _to_write_on(to: Recorder, x: View) -> View:
+    """A copy, which the memory plan drops if nobody else needs `x`. So not even an error message may."""
+    result = to.copied(x)
+    to.operands = [result, *to.operands[1:]]
     return result
 
 
@@ -186,7 +199,7 @@ def _gather(op: indexing.Gather, to: Recorder, shape: Sizes, x: View, index: Vie
 @lower.register(indexing.Scatter)
 def _scatter(op: indexing.Scatter, to: Recorder, shape: Sizes, x: View, index: View, updates: View) -> View:
     """Two indices may be equal, so one job walks all the indices that could meet."""
-    result = to.copied(x)
+    result = _to_write_on(to, x)
     nest, base, shift = _indexed(op.gather, to, updates.shape, result, index, is_serial=True)
     nest.store(nest.load(updates), base, shift, how=Accumulate if op.accumulate else Store)
     nest.launch(like=base)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from refrt.runtime.capture.plan import ARENA, Command, Fault, Launch, Plan, Repeat
-from refrt_kernels.description import Load, Nest, Store, fault_codes
+from refrt_kernels.description import Kernel, Load, Nest, Store, fault_codes
 from refrt_kernels.source import NestSource
 from refrt_kernels.views import Memory, View
 
@@ -22,6 +22,7 @@ class MemoryPlanner:
         self.faults = faults
         self.moved: dict[Memory, Memory] = {}
         """Temporaries that are written straight into the place to which they would have been copied."""
+        self.times: dict[Kernel, int] = {}
 
     def home(self, memory: Memory) -> Memory:
         return self.home(self.moved[memory]) if memory in self.moved else memory
@@ -48,7 +49,7 @@ class MemoryPlanner:
         return True
 
     def lives(self, commands: Sequence[Command]) -> dict[Memory, list[int]]:
-        """The first and last time at which each block is needed, in order of first use."""
+        """The first and last time at which each block is needed."""
         lives: dict[Memory, list[int]] = {}
         clock = itertools.count()
 
@@ -60,7 +61,7 @@ class MemoryPlanner:
 
         def visit(command: Command) -> None:
             if isinstance(command, Launch):
-                use(self.touched(command))
+                self.times[command.kernel] = use(self.touched(command))
                 return
             start = use([self.home(command.condition.memory)])
             for inner in itertools.chain(*command[1:]):
@@ -72,13 +73,33 @@ class MemoryPlanner:
             visit(command)
         return lives
 
+    def drop_copies(
+        self, commands: list[Command], lives: dict[Memory, list[int]], lasting: set[Memory]
+    ) -> None:
+        """Where one block dies in a copy and another is born, the two can be the same block."""
+        kept = []
+        for command in commands:
+            if not isinstance(command, Launch):
+                for nested in command[1:]:
+                    self.drop_copies(nested, lives, lasting)
+            elif _is_whole_copy(kernel := command.kernel):
+                source, target = (self.home(view.memory) for view in (*kernel.reads, *kernel.writes))
+                if source is target:
+                    continue
+                if source not in lasting and lives[source][1] == lives[target][0] == self.times[kernel]:
+                    self.moved[source], lives[target][0] = target, lives.pop(source)[0]
+                    continue
+            kept.append(command)
+        commands[:] = kept
+
     def assign(self, plan: Plan, results: list[View], contents: Mapping[Memory, np.ndarray]) -> None:
         """Give all memory its slot and start, and fill in the fields of `plan` that describe them."""
+        given = {*contents, *(view.memory for view in plan.arguments)}
         lives = self.lives(plan.commands)
+        self.drop_copies(plan.commands, lives, given | {view.memory for view in results})
         for memory in (*lives, *(view.memory for view in results)):
             if (array := contents.get(memory)) is not None:
                 plan.constants[View.new(array.dtype, array.shape)._replace(memory=memory)] = array
-        given = {*contents, *(view.memory for view in plan.arguments)}
         plan.outputs = list({view.memory: view for view in results if view.memory not in given}.values())
         for slot, view in enumerate([*plan.constants, *plan.arguments, *plan.outputs], ARENA + 1):
             view.memory.slot = slot
@@ -93,7 +114,7 @@ def _pack(lives: dict[Memory, list[int]]) -> int:
     """Put each block, in order of time, into the tightest gap between the living. Returns the peak."""
     living: list[tuple[int, int, int]] = []  # Start, end and time of last use, sorted.
     peak = 0
-    for memory, (first, last) in lives.items():
+    for memory, (first, last) in sorted(lives.items(), key=lambda item: item[1][0]):
         living = [block for block in living if block[2] >= first]
         size = -(-memory.nbytes // ALIGNMENT) * ALIGNMENT
         ends = [0, *(end for _, end, _ in living)]
@@ -102,6 +123,13 @@ def _pack(lives: dict[Memory, list[int]]) -> int:
         bisect.insort(living, (memory.start, memory.start + size, last))
         peak = max(peak, memory.start + size)
     return peak
+
+
+def _is_whole_copy(kernel: Kernel) -> bool:
+    if not isinstance(kernel, Nest) or list(map(type, kernel.steps)) != [Load, Store]:
+        return False
+    (source,), (target,) = kernel.reads, kernel.writes
+    return source.is_whole and target.is_whole and source.dtype == target.dtype
 
 
 def _in_place(command: Command, source: View, target: View) -> bool:

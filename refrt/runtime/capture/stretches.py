@@ -13,6 +13,7 @@ from refrt.ops import Primitive
 from refrt.ops.control import Call, While
 from refrt.ops.effects import Callback
 from refrt.ops.layout import Size
+from refrt.passes.stacks import can_stack, use_stacks
 from refrt.runtime.capture.planner import FEW
 from refrt.runtime.scheduler import schedule
 
@@ -48,8 +49,10 @@ class _Excerpt(Region):
         return super().graph.subgraph(self.nodes)
 
 
-def obstacles(program: Program) -> list[Obstacle]:
-    """Where and why an optimised program is more than one launch."""
+def obstacles(program: Program, device: str = "cpu") -> list[Obstacle]:
+    """Where and why an optimised program is more than one launch. Only the CPU turns lists into stacks."""
+    if device == "cpu" and can_stack(program):
+        program = use_stacks(program, capacity=1)
     return list(_all_obstacles(program.body))
 
 

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refrt.runtime.backend import Replay
+from refrt.ir import Program
+from refrt.passes.stacks import can_stack
+from refrt.runtime.backend import Buffer, Replay
 from refrt.runtime.capture.plan import Plan
 from refrt.runtime.compiled import CompiledBackend, explain
 from refrt.runtime.cpu.assembler import Assembly, cpu_kernel
 from refrt.runtime.cpu.outputs import allocator
+from refrt.runtime.cpu.stacked import StackedReplay
 from refrt_kernels.cpu.layout import FAILED, UNSUITABLE
 from refrt_kernels.cpu.threads import POOL, aligned_bytes, machine_function
 from refrt_kernels.description import Kernel
@@ -22,6 +25,11 @@ _workspaces: list[np.ndarray] = []
 class CpuBackend(CompiledBackend):
     def load(self, plan: Plan) -> Replay:
         return CpuReplay(plan).run
+
+    def capture(self, program: Program, buffers: Sequence[Buffer]) -> Replay:
+        if can_stack(program):
+            return StackedReplay(program, super().capture)
+        return super().capture(program, buffers)
 
     def kernel_text(self, kernel: Kernel) -> str:
         return cpu_kernel(kernel).text
