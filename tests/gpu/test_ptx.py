@@ -29,11 +29,9 @@ MAY_USE_FLOAT64_AND_LOCAL_MEMORY = {"sin", "cos", "tan"}
 @pytest.fixture(autouse=True)
 def h100(gpu, monkeypatch):
     """Numba asks the current card which target a device function is for."""
-    from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+    from refrt_kernels.cuda.intrinsics import can_compile
 
-    try:
-        load_nvidia_dynamic_lib("nvvm")
-    except DynamicLibNotFoundError:
+    if not can_compile():
         pytest.skip("needs the compiler of the cuda12 or cuda13 extra")
     card = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)

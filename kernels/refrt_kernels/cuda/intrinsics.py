@@ -14,9 +14,11 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from cuda.pathfinder import DynamicLibNotFoundError
 from llvmlite import ir
 from numba import types
 from numba.cuda.cgutils import get_or_insert_function
+from numba.cuda.cudadrv import nvvm
 from numba.cuda.cudadrv.libs import get_libdevice
 from numba.cuda.extending import intrinsic
 
@@ -201,6 +203,14 @@ def _namespace() -> dict[str, Any]:
         rebound = FunctionType(function.__code__, function.__globals__ | math)
         namespace[function.__name__] = _device_function(rebound)
     return namespace
+
+
+def can_compile() -> bool:
+    """numba-cuda by itself has only the simulator. The compiler comes with a CUDA toolkit."""
+    try:
+        return nvvm.is_available() and get_libdevice() is not None
+    except DynamicLibNotFoundError:
+        return False
 
 
 def compile_ptx(text: str, threads: int, capability: tuple[int, int]) -> bytes:

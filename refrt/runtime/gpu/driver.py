@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 from cuda.core import Device
-from cuda.pathfinder import DynamicLibNotFoundError
 from numba import cuda
 
 from refrt.runtime.gpu.commands import Command, Fork, IfNode, WhileNode, kernels_of
 from refrt.runtime.gpu.device import Arguments, lock
-from refrt_kernels.cuda.intrinsics import compile_ptx
+from refrt_kernels.cuda.intrinsics import can_compile, compile_ptx
 from refrt_kernels.cuda.kernel import CudaKernel, Hardware
 
 _SUCCESS, _OUT_OF_MEMORY = driver.CUresult.CUDA_SUCCESS, driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
@@ -34,19 +33,11 @@ def _handle(stream: Any) -> int:
     return int(stream.__cuda_stream__()[1])
 
 
-def _what_is_missing() -> str:
-    with contextlib.suppress(DynamicLibNotFoundError):
-        if cuda.is_available():
-            return ""
-    return (
-        cuda.cuda_error()
-        or "NVVM, CUDA's compiler, was not found. Install 'refrt[cuda12]' or 'refrt[cuda13]'."
-    )
-
-
 class Card:
     def __init__(self) -> None:
-        if missing := _what_is_missing():
+        if not (can_compile() and cuda.is_available()):
+            missing = "CUDA's compiler was not found. Install 'refrt[cuda12]' or 'refrt[cuda13]'."
+            missing = (can_compile() and cuda.cuda_error()) or missing
             raise RuntimeError(f"the GPU cannot be used: {' '.join(missing.split())}")
         self.numba_stream = cuda.stream()
         self.device = Device()
