@@ -35,6 +35,8 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Profile:
     events: list[Event]
+    program: Program
+    """What the backend made of the program. The events' nodes are this one's."""
 
     @property
     def rows(self) -> list[Row]:
@@ -88,8 +90,8 @@ def profile(
 ) -> Profile:
     """Time each instruction. The program runs twice, effects included: the first run compiles."""
     stopwatch = _Stopwatch(load_backend(backend or get_backend(), device))
-    body = stopwatch.backend.prepare(program).body
+    prepared = stopwatch.backend.prepare(program)
     for _ in range(2):
         stopwatch.events.clear()
-        stopwatch(body, arguments)
-    return Profile(stopwatch.events)
+        stopwatch(prepared.body, arguments)
+    return Profile(stopwatch.events, prepared)
