@@ -2,7 +2,7 @@
 
 import numpy as _np
 
-from refrt import autograd, device, jit, linalg, nn, static, tensor
+from refrt import autograd, device, jit, linalg, nn, optimizer, regularizer, static, tensor
 from refrt.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from refrt.core import Tensor
 from refrt.core import dtypes as _dtypes

@@ -1,8 +1,23 @@
 """Paddle's linear algebra, as far as solving, determinants and the Cholesky factor reach."""
 
-from refrt.tensor import cholesky, cholesky_solve, cross, det, diagonal, matmul, matrix_norm, matrix_power
+from refrt.tensor import (
+    cholesky,
+    cholesky_solve,
+    cross,
+    det,
+    diagonal,
+    matmul,
+    matrix_norm,
+    matrix_power,
+    matrix_transpose,
+    multi_dot,
+    norm,
+    solve,
+    triangular_solve,
+    vecdot,
+    vector_norm,
+)
 from refrt.tensor import inverse as inv
-from refrt.tensor import matrix_transpose, multi_dot, norm, solve, triangular_solve, vecdot, vector_norm
 from refrt.tensor.publishing import missing_names
 
 __all__ = [

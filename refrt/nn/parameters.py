@@ -53,10 +53,14 @@ def create_parameter(
     default_initializer: Any = None,
 ) -> Any:
     """A new parameter, or None if `attr` is False."""
-    return new_parameter("create_parameter", shape, dtype, name if attr is None else attr, is_bias, default_initializer)
+    return new_parameter(
+        "create_parameter", shape, dtype, name if attr is None else attr, is_bias, default_initializer
+    )
 
 
-def new_parameter(owner: str, shape: Sequence[int], dtype: Any, attr: Any, is_bias: bool, default: Any) -> Any:
+def new_parameter(
+    owner: str, shape: Sequence[int], dtype: Any, attr: Any, is_bias: bool, default: Any
+) -> Any:
     if attr is False:
         return None
     attr = _as_attr(attr)

@@ -1,6 +1,19 @@
 """Paddle's tensor functions, composed from primitives. Importing this gives Tensor its methods."""
 
-from refrt.tensor import arithmetic, creation, gathering, joining, matrices, methods, products, queries, random, reductions, shaping, sorting
+from refrt.tensor import (
+    arithmetic,
+    creation,
+    gathering,
+    joining,
+    matrices,
+    methods,
+    products,
+    queries,
+    random,
+    reductions,
+    shaping,
+    sorting,
+)
 from refrt.tensor.publishing import in_place, missing_names, publish
 
 _IN_PLACE = """
@@ -16,7 +29,20 @@ _NOT_METHODS = """
     vstack zeros zeros_like
 """
 
-__all__ = publish(globals(), arithmetic, creation, gathering, joining, matrices, products, queries, random, reductions, shaping, sorting)
+__all__ = publish(
+    globals(),
+    arithmetic,
+    creation,
+    gathering,
+    joining,
+    matrices,
+    products,
+    queries,
+    random,
+    reductions,
+    shaping,
+    sorting,
+)
 for _name in _IN_PLACE.split():
     globals()[f"{_name}_"] = in_place(globals()[_name])
     __all__.append(f"{_name}_")

@@ -249,7 +249,9 @@ def rad2deg(x: Tensor) -> Tensor:
     return x * (180 / math.pi)
 
 
-def nan_to_num(x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+def nan_to_num(
+    x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
     if x.dtype.kind != "f":
         return x.clone()
     largest = float(np.finfo(x.dtype).max)
@@ -269,12 +271,16 @@ def isfinite(x: Tensor) -> Tensor:
     return abs(x) < math.inf
 
 
-def isclose(x: Tensor, y: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
+def isclose(
+    x: Tensor, y: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+) -> Tensor:
     close = (x == y) | (isfinite(y) & (abs(x - y) <= atol + rtol * abs(y)))
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
-def allclose(x: Tensor, y: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
+def allclose(
+    x: Tensor, y: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+) -> Tensor:
     return isclose(x, y, rtol, atol, equal_nan).all()
 
 

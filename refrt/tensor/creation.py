@@ -15,8 +15,22 @@ from refrt.ir import BOOL, FLOAT64, INT64
 from refrt.ops import marks, pointwise
 from refrt.tensor.joining import stack
 from refrt.tensor.places import moved
-from refrt.tensor.sizes import Operand, Sizes, as_count, as_number, as_sizes, ceil_divide, filled, is_known
-from refrt.tensor.sizes import larger, minus, plus, positions, reshaped, times
+from refrt.tensor.sizes import (
+    Operand,
+    Sizes,
+    as_count,
+    as_number,
+    as_sizes,
+    ceil_divide,
+    filled,
+    is_known,
+    larger,
+    minus,
+    plus,
+    positions,
+    reshaped,
+    times,
+)
 
 
 def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:

@@ -13,9 +13,26 @@ from refrt.ops.indexing import Nonzero, Put, PutAlong, SearchSorted, Take, TakeA
 from refrt.tensor.creation import to_tensor, zeros, zeros_like
 from refrt.tensor.joining import concat, stack, unbind
 from refrt.tensor.shaping import flatten, unsqueeze
-from refrt.tensor.sizes import Operand, Sizes, as_axis, as_count, as_index, broadcast_sizes, expanded, filled
-from refrt.tensor.sizes import fitted, larger, one_of, positions, product, replaced, require_rank, reshaped
-from refrt.tensor.sizes import same_size, sliced
+from refrt.tensor.sizes import (
+    Operand,
+    Sizes,
+    as_axis,
+    as_count,
+    as_index,
+    broadcast_sizes,
+    expanded,
+    filled,
+    fitted,
+    larger,
+    one_of,
+    positions,
+    product,
+    replaced,
+    require_rank,
+    reshaped,
+    same_size,
+    sliced,
+)
 from refrt.tensor.subscript import locate, merge_indices
 
 
@@ -158,7 +175,9 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
         coordinates.append(flat % size)
         flat = flat // size
     coordinates = [flat, *reversed(coordinates)]
-    return tuple(coordinates) if as_tuple else stack(coordinates, 1) if x.ndim else zeros([flat.size, 0], INT64)
+    return (
+        tuple(coordinates) if as_tuple else stack(coordinates, 1) if x.ndim else zeros([flat.size, 0], INT64)
+    )
 
 
 def argwhere(input: Tensor) -> Tensor:

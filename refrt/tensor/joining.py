@@ -11,8 +11,22 @@ from refrt.core.control import require
 from refrt.core.operators import cast, common_dtype
 from refrt.ops import layout, split_sizes
 from refrt.tensor.shaping import atleast_1d, atleast_2d, atleast_3d, flatten, unsqueeze
-from refrt.tensor.sizes import Sizes, as_axis, as_count, as_size, as_sizes, is_known, larger, plus, product
-from refrt.tensor.sizes import replaced, reshaped, select, shown, sliced
+from refrt.tensor.sizes import (
+    Sizes,
+    as_axis,
+    as_count,
+    as_size,
+    as_sizes,
+    is_known,
+    larger,
+    plus,
+    product,
+    replaced,
+    reshaped,
+    select,
+    shown,
+    sliced,
+)
 
 
 def _parts(x: Sequence[Tensor], what: str) -> list[Tensor]:
@@ -160,7 +174,9 @@ def strided_slice(x: Tensor, axes: Sizes, starts: Sizes, ends: Sizes, strides: S
     return x[_window(x, axes, starts, ends, strides)]
 
 
-def slice_scatter(x: Tensor, value: Tensor, axes: Sizes, starts: Sizes, ends: Sizes, strides: Sizes) -> Tensor:
+def slice_scatter(
+    x: Tensor, value: Tensor, axes: Sizes, starts: Sizes, ends: Sizes, strides: Sizes
+) -> Tensor:
     result = x.clone()
     result[_window(x, axes, starts, ends, strides)] = value
     return result

@@ -14,8 +14,22 @@ from refrt.ops.layout import SetSlice
 from refrt.tensor.arithmetic import equal, sqrt, where
 from refrt.tensor.products import matmul
 from refrt.tensor.shaping import flatten, moveaxis
-from refrt.tensor.sizes import Axes, as_axes, as_number, broadcast_sizes, filled, fitted, is_known, larger, one_of
-from refrt.tensor.sizes import plus, positions, require_rank, sliced, smaller
+from refrt.tensor.sizes import (
+    Axes,
+    as_axes,
+    as_number,
+    broadcast_sizes,
+    filled,
+    fitted,
+    is_known,
+    larger,
+    one_of,
+    plus,
+    positions,
+    require_rank,
+    sliced,
+    smaller,
+)
 
 
 def _rows_and_columns(x: Tensor, diagonal: int) -> tuple[Tensor, Tensor]:
@@ -54,7 +68,11 @@ def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
 def _on_diagonal(x: Tensor, offset: int, padding: float) -> Tensor:
     *batch, length = x.shape
     size = plus(length, abs(offset))
-    row = apply(SetSlice(x.ndim - 1, max(offset, 0)), filled([*batch, size], padding, x.dtype), x) if offset else x
+    row = (
+        apply(SetSlice(x.ndim - 1, max(offset, 0)), filled([*batch, size], padding, x.dtype), x)
+        if offset
+        else x
+    )
     is_diagonal = plus(positions(size, 0, 2), offset) == positions(size)
     return where(is_diagonal, row.unsqueeze(-2), cast(padding, x.dtype))
 

@@ -99,7 +99,9 @@ class Methods:
     def type_as(self: Any, other: Tensor) -> Tensor:
         return cast(self, other.dtype)
 
-    def to(self: Any, *args: Any, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Tensor:
+    def to(
+        self: Any, *args: Any, device: Any = None, dtype: Any = None, blocking: bool | None = None
+    ) -> Tensor:
         """To a device, a dtype, or those of another tensor. A copy always ends before its result is used."""
         for target in args:
             if isinstance(target, Tensor):
@@ -185,14 +187,20 @@ class Methods:
         return _rebuilt, (type(self), self.numpy(), self.stop_gradient, _labels(self) | {"name": self.name})
 
     def __format__(self: Any, spec: str) -> str:
-        return format(self._number("Formatting", "pass it to `print`"), spec) if spec or not self.ndim else str(self)
+        return (
+            format(self._number("Formatting", "pass it to `print`"), spec)
+            if spec or not self.ndim
+            else str(self)
+        )
 
     def __repr__(self: Any) -> str:
         if state.trace is not None:
             return f"Tensor({self.type})"
         numbers = np.array2string(self.numpy(), separator=", ", prefix=" " * 7, **PRINT_OPTIONS)
         heading = "Parameter containing:\n" if isinstance(self, Parameter) else ""
-        facts = f"shape={self.shape}, dtype={self.dtype}, place={self.place}, stop_gradient={self.stop_gradient}"
+        facts = (
+            f"shape={self.shape}, dtype={self.dtype}, place={self.place}, stop_gradient={self.stop_gradient}"
+        )
         return f"{heading}Tensor({facts},\n       {numbers})"
 
 
@@ -221,7 +229,18 @@ def _converter(dtype: str) -> Any:
 
 def attach(functions: dict[str, Any]) -> None:
     """Make `functions`, and everything in `Methods`, methods of Tensor."""
-    casts = {"bool": "bool", "int": "int32", "long": "int64", "half": "float16", "float": "float32", "double": "float64"}
-    own = {name: member for name, member in vars(Methods).items() if callable(member) or type(member) is property}
-    for name, member in (functions | {name: _converter(dtype) for name, dtype in casts.items()} | own).items():
+    casts = {
+        "bool": "bool",
+        "int": "int32",
+        "long": "int64",
+        "half": "float16",
+        "float": "float32",
+        "double": "float64",
+    }
+    own = {
+        name: member for name, member in vars(Methods).items() if callable(member) or type(member) is property
+    }
+    for name, member in (
+        functions | {name: _converter(dtype) for name, dtype in casts.items()} | own
+    ).items():
         setattr(Tensor, name, member)

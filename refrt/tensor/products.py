@@ -12,8 +12,16 @@ from refrt.ops.linalg import MatMul
 from refrt.ops.reductions import Sum
 from refrt.tensor.joining import stack, unbind
 from refrt.tensor.shaping import flatten, transpose, unsqueeze
-from refrt.tensor.sizes import as_axes, as_axis, broadcast_sizes, fitted, product, require_rank, require_shape
-from refrt.tensor.sizes import reshaped
+from refrt.tensor.sizes import (
+    as_axes,
+    as_axis,
+    broadcast_sizes,
+    fitted,
+    product,
+    require_rank,
+    require_shape,
+    reshaped,
+)
 
 
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
@@ -80,7 +88,9 @@ def inner(x: Tensor, y: Tensor) -> Tensor:
 
 def kron(x: Tensor, y: Tensor) -> Tensor:
     a, b = [1] * (y.ndim - x.ndim) + x.shape, [1] * (x.ndim - y.ndim) + y.shape
-    blocks = reshaped(x, [n for size in a for n in (size, 1)]) * reshaped(y, [n for size in b for n in (1, size)])
+    blocks = reshaped(x, [n for size in a for n in (size, 1)]) * reshaped(
+        y, [n for size in b for n in (1, size)]
+    )
     return reshaped(blocks, [m * n for m, n in zip(a, b)])
 
 

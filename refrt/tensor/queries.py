@@ -43,6 +43,11 @@ def set_printoptions(
     sci_mode: bool | None = None,
     linewidth: int | None = None,
 ) -> None:
-    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "max_line_width": linewidth}
+    given = {
+        "precision": precision,
+        "threshold": threshold,
+        "edgeitems": edgeitems,
+        "max_line_width": linewidth,
+    }
     given["suppress_small"] = None if sci_mode is None else not sci_mode
     PRINT_OPTIONS.update({key: value for key, value in given.items() if value is not None})

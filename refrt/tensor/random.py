@@ -12,7 +12,16 @@ from refrt.core.operators import cast
 from refrt.ir import FLOAT32, FLOAT64, INT64
 from refrt.ops import indexing
 from refrt.tensor.arithmetic import cos, floor, log, log1p, sqrt
-from refrt.tensor.sizes import Operand, Sizes, as_count, as_size, as_sizes, broadcast_sizes, require_rank, shown
+from refrt.tensor.sizes import (
+    Operand,
+    Sizes,
+    as_count,
+    as_size,
+    as_sizes,
+    broadcast_sizes,
+    require_rank,
+    shown,
+)
 
 
 def rand(shape: Sizes, dtype: Any = None) -> Tensor:

@@ -124,7 +124,12 @@ def argmin(x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: Any
 
 @composite
 def var(
-    x: Tensor, axis: Axes = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
+    x: Tensor,
+    axis: Axes = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float = 1,
 ) -> Tensor:
     centred = x - mean(x, axis, True)
     freedom = larger(_count(x, axis) - (correction if unbiased is None else int(unbiased)), 0)

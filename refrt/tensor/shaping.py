@@ -9,9 +9,26 @@ from refrt.core import Size, Tensor, view
 from refrt.core.control import require
 from refrt.core.operators import is_natural
 from refrt.ops import layout, split_sizes
-from refrt.tensor.sizes import Axes, Sizes, as_axes, as_axis, as_count, as_sizes, broadcast_sizes, expanded
-from refrt.tensor.sizes import is_known, larger, product, replaced, reshaped, same_size, select, shown, sliced
-from refrt.tensor.sizes import times
+from refrt.tensor.sizes import (
+    Axes,
+    Sizes,
+    as_axes,
+    as_axis,
+    as_count,
+    as_sizes,
+    broadcast_sizes,
+    expanded,
+    is_known,
+    larger,
+    product,
+    replaced,
+    reshaped,
+    same_size,
+    select,
+    shown,
+    sliced,
+    times,
+)
 
 
 def _viewed_as(x: Tensor, sizes: Sequence[Size]) -> Tensor:
@@ -32,14 +49,14 @@ def reshape(x: Tensor, shape: Sizes, *more: Size) -> Tensor:
     old, free = x.shape, [axis for axis, size in enumerate(sizes) if is_known(size, -1)]
     if len(free) > 1 or any(type(size) is int and size < -1 for size in sizes):
         raise ValueError("a shape may have one -1, and no other negative size" + shown(", got {}", sizes))
-    kept = [
-        _unless_zero(size, old[axis]) if axis < len(old) else size for axis, size in enumerate(sizes)
-    ]
+    kept = [_unless_zero(size, old[axis]) if axis < len(old) else size for axis, size in enumerate(sizes)]
     # Zeros that cannot mean "keep" mean "empty".
     if not free and is_known(product(old), 0) and not is_known(product(kept), 0):
         kept = sizes
     if free:
-        kept[free[0]] = _leftover(old, replaced(kept, free[0]), f"reshape cannot turn {x.type}" + shown(" into {}", sizes))
+        kept[free[0]] = _leftover(
+            old, replaced(kept, free[0]), f"reshape cannot turn {x.type}" + shown(" into {}", sizes)
+        )
     elif not all(map(is_natural, kept)):  # The -1 may arrive when the program runs.
         rest = product(old) // larger(abs(product(kept)), 1)
         kept = [size if is_natural(size) else select(size == -1, rest, size) for size in kept]

@@ -170,7 +170,9 @@ def broadcast_sizes(*shapes: Sequence[Size]) -> list[Any]:
             if is_known(size, 1) or same_size(old, size):
                 continue
             if type(old) is int and type(size) is int and old != 1:
-                raise ValueError("shapes cannot be broadcast together" + shown(": {} and {}", *map(list, shapes)))
+                raise ValueError(
+                    "shapes cannot be broadcast together" + shown(": {} and {}", *map(list, shapes))
+                )
             result[axis] = size if type(size) is int else select(old == 1, size, old)
     return result
 
@@ -203,7 +205,9 @@ def sliced(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Te
 
 
 def filled(sizes: Sequence[Size], value: Any, dtype: np.dtype[Any]) -> Tensor:
-    return expanded(cast(value, dtype), sizes) if sizes or isinstance(value, Tensor) else constant(value, dtype)
+    return (
+        expanded(cast(value, dtype), sizes) if sizes or isinstance(value, Tensor) else constant(value, dtype)
+    )
 
 
 def positions(length: Size, axis: int = 0, rank: int = 1) -> Tensor:

@@ -63,11 +63,15 @@ def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str 
     return value if mode == "avg" else (value, position)
 
 
-def searchsorted(sorted_sequence: Tensor, values: Tensor, out_int32: bool = False, right: bool = False) -> Tensor:
+def searchsorted(
+    sorted_sequence: Tensor, values: Tensor, out_int32: bool = False, right: bool = False
+) -> Tensor:
     edges, values = promote(sorted_sequence, values)
     *batch, length = edges.shape
     rows, per_row = product(batch), product(values.shape[len(batch) :])
-    found = apply(SearchSorted(bool(right)), reshaped(edges, [rows, length]), reshaped(values, [rows, per_row]))
+    found = apply(
+        SearchSorted(bool(right)), reshaped(edges, [rows, length]), reshaped(values, [rows, per_row])
+    )
     return cast(reshaped(found, values.shape), as_dtype("int32" if out_int32 else "int64"))
 
 

@@ -13,13 +13,25 @@ import numpy as np
 
 from refrt.core import Scalar, Size, Tensor, apply, assign, view
 from refrt.core.control import require
-from refrt.core.operators import cast, is_natural, is_number
+from refrt.core.operators import cast, is_natural
 from refrt.ir import INT64
 from refrt.ops import indexing, layout, marks, pointwise, split_sizes
 from refrt.tensor.creation import arange, to_tensor
 from refrt.tensor.shaping import flatten, transpose, unsqueeze
-from refrt.tensor.sizes import as_index, as_size, ceil_divide, fitted, is_known, larger, minus, positions
-from refrt.tensor.sizes import require_shape, reshaped, select, smaller
+from refrt.tensor.sizes import (
+    as_index,
+    as_size,
+    ceil_divide,
+    fitted,
+    is_known,
+    larger,
+    minus,
+    positions,
+    require_shape,
+    reshaped,
+    select,
+    smaller,
+)
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
@@ -75,7 +87,9 @@ def merge_indices(x: Tensor, indices: dict[int, Tensor]) -> tuple[Tensor, int, T
     """Merge the indexed axes of `x` into one, and their indices too. Axes that lie apart move to the front."""
     axes, sizes, merged = list(indices), x.shape, None
     for axis, index in indices.items():
-        checked = apply(indexing.Take(0), positions(sizes[axis]), index)  # Wraps a negative, raises if too large.
+        checked = apply(
+            indexing.Take(0), positions(sizes[axis]), index
+        )  # Wraps a negative, raises if too large.
         merged = checked if merged is None else merged * sizes[axis] + checked
     first = axes[0]
     if axes[-1] - first >= len(axes):
@@ -112,7 +126,9 @@ def _as_item(item: Any) -> Any:
         item = cast(tensor, INT64) if tensor.type.size == 0 and tensor.dtype.kind == "f" else tensor
     if not isinstance(item, Tensor) or item.dtype.kind == "f":
         got = item.type if isinstance(item, Tensor) else type(item).__name__
-        raise IndexError(f"an index is made of ints, slices, None, ..., and integer or bool tensors, not {got}")
+        raise IndexError(
+            f"an index is made of ints, slices, None, ..., and integer or bool tensors, not {got}"
+        )
     return item
 
 
@@ -126,7 +142,9 @@ def _pick(x: Tensor, axis: int, index: Any) -> Tensor:
     if size is None or None in shape:
         return view(indexing.Take(axis), x, cast(index, INT64))
     # A slice fuses with its neighbours and needs no check when the program runs.
-    return view(layout.Reshape(shape[:axis] + shape[axis + 1 :]), view(layout.Slice(axis, index % size, 1), x))
+    return view(
+        layout.Reshape(shape[:axis] + shape[axis + 1 :]), view(layout.Slice(axis, index % size, 1), x)
+    )
 
 
 def _slice(x: Tensor, axis: int, item: slice) -> Tensor:

@@ -16,8 +16,18 @@ from refrt.ops.indexing import Take
 from refrt.tensor import random
 from refrt.tensor.arithmetic import masked_fill, sqrt, where
 from refrt.tensor.products import einsum, matmul
-from refrt.tensor.sizes import Axes, as_axes, as_count, as_number, is_known, never_negative, one_of, positions
-from refrt.tensor.sizes import require_rank, shown
+from refrt.tensor.sizes import (
+    Axes,
+    as_axes,
+    as_count,
+    as_number,
+    is_known,
+    never_negative,
+    one_of,
+    positions,
+    require_rank,
+    shown,
+)
 
 
 @composite
@@ -48,7 +58,9 @@ def embedding(
         raise NotImplementedError("embedding() does not support scale_grad_by_freq")
     if padding_idx is not None:
         rows = weight.shape[0]
-        require((-rows <= padding_idx) & (padding_idx < rows), ValueError(f"the table has no row {padding_idx}"))
+        require(
+            (-rows <= padding_idx) & (padding_idx < rows), ValueError(f"the table has no row {padding_idx}")
+        )
         padding_idx = padding_idx + rows if padding_idx < 0 else padding_idx
     if max_norm:
         with GradMode(False):
@@ -95,7 +107,9 @@ def dropout(
 ) -> Tensor:
     """With `axis`, the mask varies only along those axes."""
     p, upscale = as_number(p), one_of(mode, ("upscale_in_train", "downscale_in_infer"), "mode")[0] == "u"
-    require((p >= 0) & (p <= 1), ValueError("a dropout probability must be from 0 to 1" + shown(", got {}", p)))
+    require(
+        (p >= 0) & (p <= 1), ValueError("a dropout probability must be from 0 to 1" + shown(", got {}", p))
+    )
     if is_known(p, 0):
         return x
     if training:
@@ -139,7 +153,9 @@ def scaled_dot_product_attention(
         require_rank(operand, (3, 4), "each operand of attention")
     if query.ndim == 3:
         batched = query[None], key[None], value[None]
-        return scaled_dot_product_attention(*batched, attn_mask, dropout_p, is_causal, training, scale=scale)[0]
+        return scaled_dot_product_attention(*batched, attn_mask, dropout_p, is_causal, training, scale=scale)[
+            0
+        ]
     noise = None
     if training and not is_known(dropout_p, 0):
         batch, length, heads, _ = query.shape

@@ -6,7 +6,14 @@ from typing import Any
 
 from refrt.core import Tensor, apply, composite
 from refrt.core.control import require
-from refrt.nn.functional.layouts import as_plane, channels_first, in_format, paddings, per_axis, with_known_pads
+from refrt.nn.functional.layouts import (
+    as_plane,
+    channels_first,
+    in_format,
+    paddings,
+    per_axis,
+    with_known_pads,
+)
 from refrt.ops import split_sizes, windows
 from refrt.tensor.sizes import Sizes, along, as_sizes, require_rank
 
@@ -23,7 +30,9 @@ def _geometry(
     return x, strides, paddings(padding, x.shape[2:], spans, strides, data_format), gaps, spans
 
 
-def _applied(op: Any, x: Tensor, weight: Tensor, bias: Tensor | None, data_format: str, *sizes: Tensor) -> Tensor:
+def _applied(
+    op: Any, x: Tensor, weight: Tensor, bias: Tensor | None, data_format: str, *sizes: Tensor
+) -> Tensor:
     if x.ndim == 3:
         y = apply(op, x.unsqueeze(2), weight.unsqueeze(2), *sizes).squeeze(2)
     else:
@@ -32,7 +41,15 @@ def _applied(op: Any, x: Tensor, weight: Tensor, bias: Tensor | None, data_forma
 
 
 def _convolution(
-    count: int, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int, layout: str
+    count: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    layout: str,
 ) -> Tensor:
     require(groups > 0, ValueError(f"groups must be positive, got {groups}"))
     x, strides, pads, gaps, _ = _geometry(count, x, weight, stride, padding, dilation, layout)
@@ -64,15 +81,21 @@ def _transposed(
     """Several output sizes shrink to the input's size. `extra` or `output_size` picks one."""
     x, strides, pads, gaps, spans = _geometry(count, x, weight, stride, padding, dilation, layout)
     pads = [(before.__index__(), after.__index__()) for before, after in pads]
-    least = [(n - 1) * step + span - sum(pad) for n, step, span, pad in zip(x.shape[2:], strides, spans, pads)]
+    least = [
+        (n - 1) * step + span - sum(pad) for n, step, span, pad in zip(x.shape[2:], strides, spans, pads)
+    ]
     if output_size is None:
         sizes = [size + more for size, more in zip(least, per_axis(extra, count, "output_padding", least=0))]
     else:
         sizes = (as_sizes(output_size) * count)[:count]
     for size, low, step in zip(sizes, least, strides):
-        require((size >= low) & (size < low + step), ValueError("the output padding must be below the stride"))
+        require(
+            (size >= low) & (size < low + step), ValueError("the output padding must be below the stride")
+        )
     known, unknown = split_sizes(as_plane(sizes, 1))
-    op = windows.Conv2DTranspose(as_plane(strides, 1), as_plane(pads, (0, 0)), as_plane(gaps, 1), groups, known)
+    op = windows.Conv2DTranspose(
+        as_plane(strides, 1), as_plane(pads, (0, 0)), as_plane(gaps, 1), groups, known
+    )
     return _applied(op, x, weight, bias, layout, *unknown)
 
 
@@ -82,7 +105,9 @@ def conv1d_transpose(
     output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1, output_size: Sizes | None = None,
     data_format: str = "NCL",
 ) -> Tensor:  # fmt: skip
-    return _transposed(1, x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format)
+    return _transposed(
+        1, x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
+    )
 
 
 @composite
@@ -91,4 +116,6 @@ def conv2d_transpose(
     output_padding: Sizes = 0, dilation: Sizes = 1, groups: int = 1, output_size: Sizes | None = None,
     data_format: str = "NCHW",
 ) -> Tensor:  # fmt: skip
-    return _transposed(2, x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format)
+    return _transposed(
+        2, x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
+    )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from typing import Any
 
 from refrt.core import Size, Tensor, apply, composite
@@ -13,9 +11,20 @@ from refrt.ir import FLOAT32, FLOAT64, INT64
 from refrt.nn.functional.layouts import channel_axis, channels_first, in_format, padded, per_axis
 from refrt.nn.functional.pooling import _adaptive_mean
 from refrt.ops.indexing import Take
-from refrt.tensor.joining import stack
-from refrt.tensor.sizes import Sizes, along, as_count, as_number, as_size, as_sizes, is_known, larger, one_of
-from refrt.tensor.sizes import positions, require_rank, reshaped, select, sliced
+from refrt.tensor.sizes import (
+    Sizes,
+    along,
+    as_number,
+    as_size,
+    as_sizes,
+    is_known,
+    larger,
+    one_of,
+    positions,
+    require_rank,
+    reshaped,
+    sliced,
+)
 
 
 def _spatial_axes(x: Tensor, data_format: str | None) -> range:
@@ -77,8 +86,13 @@ def interpolate(
     given = scale_factor if size is None else as_sizes(size)
     given = list(given) if isinstance(given, list | tuple) or getattr(given, "ndim", 0) else [given]
     if len(given) not in (1, len(axes)):
-        raise ValueError(f"{x.type} has {len(axes)} spatial axes, but {len(given)} sizes or scales were given")
-    given, old = [as_number(each) for each in given] * (len(axes) // len(given)), [x.shape[axis] for axis in axes]
+        raise ValueError(
+            f"{x.type} has {len(axes)} spatial axes, but {len(given)} sizes or scales were given"
+        )
+    given, old = (
+        [as_number(each) for each in given] * (len(axes) // len(given)),
+        [x.shape[axis] for axis in axes],
+    )
     new = given if size is not None else [_whole(length * scale) for length, scale in zip(old, given)]
     for length in new:
         require(length > 0, ValueError("interpolate() needs an output size above 0"))
@@ -150,4 +164,6 @@ def pixel_unshuffle(x: Tensor, downscale_factor: int, data_format: str = "NCHW")
 @composite
 def channel_shuffle(x: Tensor, groups: int, data_format: str = "NCHW") -> Tensor:
     (g,) = per_axis(groups, 1, "groups")
-    return _regrouped(x, data_format, lambda n, c, h, w: ([n, g, c // g, h, w], [0, 2, 1, 3, 4], [n, c, h, w]))
+    return _regrouped(
+        x, data_format, lambda n, c, h, w: ([n, g, c // g, h, w], [0, 2, 1, 3, 4], [n, c, h, w])
+    )

@@ -37,7 +37,9 @@ def per_axis(setting: Any, count: int, what: str, least: int = 1) -> tuple[int, 
     return tuple(values * (count // len(values)))
 
 
-def paddings(padding: Any, sizes: list[Any], spans: Any, strides: Any, data_format: str) -> list[tuple[Any, Any]]:
+def paddings(
+    padding: Any, sizes: list[Any], spans: Any, strides: Any, data_format: str
+) -> list[tuple[Any, Any]]:
     """The (before, after) of each spatial axis, from any of Paddle's spellings. `spans` are the windows' extents."""
     count = len(sizes)
     if isinstance(padding, str):
@@ -49,7 +51,9 @@ def paddings(padding: Any, sizes: list[Any], spans: Any, strides: Any, data_form
         ]
         return [(total // 2, total - total // 2) for total in totals]
     if isinstance(padding, list | tuple) and padding and isinstance(padding[0], list | tuple):
-        spatial = padding if len(padding) == count else padding[2:] if data_format[1] == "C" else padding[1:-1]
+        spatial = (
+            padding if len(padding) == count else padding[2:] if data_format[1] == "C" else padding[1:-1]
+        )
         if sum(map(sum, spatial)) != sum(map(sum, padding)):
             raise ValueError(f"the batch and channel axes cannot be padded, got {padding}")
         padding = [side for pair in spatial for side in pair]

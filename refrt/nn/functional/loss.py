@@ -7,7 +7,16 @@ from refrt.nn.functional.activation import log_sigmoid, log_softmax, relu, sigmo
 from refrt.nn.functional.common import pairwise_distance
 from refrt.ops.indexing import TakeAlong
 from refrt.tensor.arithmetic import exp, log, sqrt, square, where
-from refrt.tensor.sizes import along, as_axis, as_index, is_known, never_negative, one_of, replaced, require_shape
+from refrt.tensor.sizes import (
+    along,
+    as_axis,
+    as_index,
+    is_known,
+    never_negative,
+    one_of,
+    replaced,
+    require_shape,
+)
 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
@@ -60,12 +69,20 @@ def cross_entropy(
     if weight is None:
         return _reduced(losses, reduction)
     weights = (label * along(weight, axis, label.ndim)).sum(axis, keepdim=True)
-    return _weighted_mean(losses * weights, weights) if reduction == "mean" else _reduced(losses * weights, reduction)
+    return (
+        _weighted_mean(losses * weights, weights)
+        if reduction == "mean"
+        else _reduced(losses * weights, reduction)
+    )
 
 
 @composite
 def nll_loss(
-    input: Tensor, label: Tensor, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean"
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
 ) -> Tensor:
     return _picked(input, label, weight, ignore_index, reduction, as_axis(1, input.ndim))
 
@@ -155,7 +172,9 @@ def margin_ranking_loss(
 
 
 @composite
-def hinge_embedding_loss(input: Tensor, label: Tensor, margin: float = 1.0, reduction: str = "mean") -> Tensor:
+def hinge_embedding_loss(
+    input: Tensor, label: Tensor, margin: float = 1.0, reduction: str = "mean"
+) -> Tensor:
     return _reduced(where(label == 1, input, where(label == -1, relu(margin - input), 0)), reduction)
 
 
@@ -168,7 +187,9 @@ def soft_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> T
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, label: Tensor, margin: float = 0, reduction: str = "mean"
 ) -> Tensor:
-    cosine = (input1 * input2).sum(-1) / sqrt((square(input1).sum(-1) + 1e-11) * (square(input2).sum(-1) + 1e-11))
+    cosine = (input1 * input2).sum(-1) / sqrt(
+        (square(input1).sum(-1) + 1e-11) * (square(input2).sum(-1) + 1e-11)
+    )
     return _reduced(where(label == 1, 1 - cosine, where(label == -1, relu(cosine - margin), 0)), reduction)
 
 

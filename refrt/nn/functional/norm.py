@@ -87,7 +87,9 @@ def instance_norm(
     if running_mean is not None or running_var is not None or not use_input_stats:
         raise NotImplementedError("instance_norm() keeps no running statistics; it uses those of its input")
     axis = channel_axis(x, data_format)
-    return _affine(_standardized(x, [other for other in range(1, x.ndim) if other != axis], eps), weight, bias, axis)
+    return _affine(
+        _standardized(x, [other for other in range(1, x.ndim) if other != axis], eps), weight, bias, axis
+    )
 
 
 @composite

@@ -6,11 +6,27 @@ import math
 from typing import Any
 
 from refrt.core import Size, Tensor, apply, composite
-from refrt.nn.functional.layouts import as_plane, channels_first, in_format, paddings, per_axis, with_known_pads
+from refrt.nn.functional.layouts import (
+    as_plane,
+    channels_first,
+    in_format,
+    paddings,
+    per_axis,
+    with_known_pads,
+)
 from refrt.ops import windows
 from refrt.tensor.arithmetic import where
-from refrt.tensor.sizes import Sizes, as_count, ceil_divide, filled, is_known, positions
-from refrt.tensor.sizes import replaced, require_rank, reshaped
+from refrt.tensor.sizes import (
+    Sizes,
+    as_count,
+    ceil_divide,
+    filled,
+    is_known,
+    positions,
+    replaced,
+    require_rank,
+    reshaped,
+)
 
 
 def _geometry(
@@ -23,7 +39,9 @@ def _geometry(
     pads = reach = paddings(padding, x.shape[2:], kernel, strides, data_format)
     if ceil_mode:  # One more window, if some pixels are left over.
         axes = zip(x.shape[2:], kernel, strides, pads)
-        reach = [(a, b if step == 1 else b + (taps - size - a - b) % step) for size, taps, step, (a, b) in axes]
+        reach = [
+            (a, b if step == 1 else b + (taps - size - a - b) % step) for size, taps, step, (a, b) in axes
+        ]
     x = x.unsqueeze(2) if count == 1 else x
     return x, as_plane(kernel, 1), as_plane(strides, 1), as_plane(pads, (0, 0)), as_plane(reach, (0, 0))
 
@@ -33,7 +51,14 @@ def _restored(y: Tensor, count: int, data_format: str) -> Tensor:
 
 
 def _max_pool(
-    count: int, x: Tensor, kernel_size: Any, stride: Any, padding: Any, return_mask: bool, ceil_mode: bool, layout: str
+    count: int,
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    return_mask: bool,
+    ceil_mode: bool,
+    layout: str,
 ) -> Any:
     x, kernel, strides, _, reach = _geometry(count, x, kernel_size, stride, padding, ceil_mode, layout)
     image, pads = with_known_pads(x, reach, -math.inf)
@@ -73,7 +98,9 @@ def _avg_pool(
     if type(channels) is not int:
         image = reshaped(image, [batch * channels, 1, *image.shape[2:]])
     groups = image.shape[1]
-    sums = apply(windows.Conv2D(strides, known, (1, 1), groups), image, filled([groups, 1, *kernel], 1, x.dtype))
+    sums = apply(
+        windows.Conv2D(strides, known, (1, 1), groups), image, filled([groups, 1, *kernel], 1, x.dtype)
+    )
     sums = sums if type(channels) is int else reshaped(sums, [batch, channels, *sums.shape[2:]])
     covered: Any = 1
     for axis, taps, step, (before, after), far in zip((2, 3), kernel, strides, pads, reach):
@@ -115,7 +142,9 @@ def _bins(x: Tensor, axis: int, count: Size) -> tuple[Tensor, Tensor | None]:
     places = starts + positions(ceil_divide(size, count) + 1)
     is_inside = places < ends
     trailing = [1] * (x.ndim - 1 - axis)
-    return x[(slice(None),) * axis + (where(is_inside, places, starts),)], reshaped(is_inside, places.shape + trailing)
+    return x[(slice(None),) * axis + (where(is_inside, places, starts),)], reshaped(
+        is_inside, places.shape + trailing
+    )
 
 
 def _counts(x: Tensor, count: int, output_size: Any) -> list[tuple[int, Size]]:
@@ -124,7 +153,9 @@ def _counts(x: Tensor, count: int, output_size: Any) -> list[tuple[int, Size]]:
     wanted = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * count
     if len(wanted) != count or any(is_known(size, 0) for size in wanted):
         raise ValueError(f"output_size must be one positive int or {count}, not {output_size}")
-    return [(axis, x.shape[axis] if n is None else as_count(n, "output_size")) for axis, n in enumerate(wanted, 2)][::-1]
+    return [
+        (axis, x.shape[axis] if n is None else as_count(n, "output_size")) for axis, n in enumerate(wanted, 2)
+    ][::-1]
 
 
 def _adaptive_mean(x: Tensor, count: int, output_size: Any) -> Tensor:

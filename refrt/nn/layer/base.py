@@ -166,7 +166,9 @@ class Layer:
     def sublayers(self, include_self: bool = False) -> list[Layer]:
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
-    def _named(self, kind: str, prefix: str, include_sublayers: bool, remove_duplicate: bool) -> Iterator[Any]:
+    def _named(
+        self, kind: str, prefix: str, include_sublayers: bool, remove_duplicate: bool
+    ) -> Iterator[Any]:
         layers = self._walk(prefix) if include_sublayers else [(prefix, self)]
         found = [(_path(path, name), x) for path, layer in layers for name, x in getattr(layer, kind).items()]
         return _first_mentions(found) if remove_duplicate else iter(found)
@@ -222,14 +224,19 @@ class Layer:
 
     @property
     def _state(self) -> dict[str, Tensor]:
-        return self._parameters | {name: x for name, x in self._buffers.items() if name in self._saved_buffers}
+        return self._parameters | {
+            name: x for name, x in self._buffers.items() if name in self._saved_buffers
+        }
 
     def state_dict(
         self, destination: Any = None, include_sublayers: bool = True, structured_name_prefix: str = ""
     ) -> dict[str, Tensor]:
         """The live parameters and persistable buffers, under each of their names."""
         found = {} if destination is None else destination
-        found.update((structured_name_prefix + path, x) for path, x in self._named("_state", "", include_sublayers, False))
+        found.update(
+            (structured_name_prefix + path, x)
+            for path, x in self._named("_state", "", include_sublayers, False)
+        )
         return found
 
     def set_state_dict(
@@ -237,7 +244,9 @@ class Layer:
     ) -> tuple[list[str], list[str]]:
         """Returns the missing and the unexpected keys. If any value does not fit, nothing changes."""
         own = {key if use_structured_name else x.name: x for key, x in self.state_dict().items()}
-        given = {key: tensor.to_tensor(state_dict[key], x.dtype) for key, x in own.items() if key in state_dict}
+        given = {
+            key: tensor.to_tensor(state_dict[key], x.dtype) for key, x in own.items() if key in state_dict
+        }
         for key, value in given.items():
             if value.shape != own[key].shape:
                 raise ValueError(f"`{key}` has shape {own[key].shape}, but the state dict has {value.shape}")

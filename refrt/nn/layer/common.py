@@ -97,7 +97,9 @@ class PReLU(Layer):
     ) -> None:
         super().__init__()
         self._data_format = data_format
-        self._weight = self.create_parameter([num_parameters], weight_attr, default_initializer=Constant(init))
+        self._weight = self.create_parameter(
+            [num_parameters], weight_attr, default_initializer=Constant(init)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return F.prelu(x, self._weight, self._data_format)

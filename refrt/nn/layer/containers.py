@@ -35,7 +35,9 @@ class Container(Layer):
 
     def _checked(self, item: Any) -> Any:
         if item is not None and not isinstance(item, self._kind):
-            raise TypeError(f"a {type(self).__name__} holds {self._kind.__name__}s, not {type(item).__name__}")
+            raise TypeError(
+                f"a {type(self).__name__} holds {self._kind.__name__}s, not {type(item).__name__}"
+            )
         return item
 
     def __len__(self) -> int:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-from refrt.nn import functional as F
 from refrt import tensor
+from refrt.nn import functional as F
 from refrt.nn.layer.base import Layer
 
 
@@ -38,14 +39,15 @@ class Stateless(Layer):
         return ", ".join(f"{key}={getattr(self, key)!r}" for key in self._settings)
 
 
-def stateless(name: str, function: Callable[..., Any], settings: str = "", **defaults: Any) -> type[Layer]:
-    """A Layer whose constructor takes `settings`, in that order, with the function's own defaults."""
+def stateless(name: str, function: Callable[..., Any], settings: str, defaults: Any = ()) -> type[Layer]:
+    """A Layer whose constructor takes `settings`, in that order, with the function's own defaults or `defaults`."""
     own = inspect.signature(function).parameters
-    parameters = [own[key].replace(default=defaults.get(key, own[key].default)) for key in settings.split()]
+    parameters = [
+        own[key].replace(default=dict(defaults).get(key, own[key].default)) for key in settings.split()
+    ]
     members = {
-        "__doc__": f"`{function.__name__}` as a Layer.",
         "__module__": __name__,
-        "__signature__": inspect.Signature(parameters),
+        "__signature__": inspect.Signature([p.replace(kind=p.POSITIONAL_OR_KEYWORD) for p in parameters]),
         "_function": staticmethod(function),
         "_settings": tuple(settings.split()),
         "_takes_mode": "training" in own,
@@ -53,7 +55,12 @@ def stateless(name: str, function: Callable[..., Any], settings: str = "", **def
     return type(name, (Stateless,), members)
 
 
-TABLE: dict[str, tuple[Callable[..., Any], str]] = {
+def _pad(x: Any, padding: Any, mode: str = "constant", value: float = 0.0, data_format: str = "NCHW") -> Any:
+    sides = [padding] * (2 * x.ndim - 4) if isinstance(padding, int) else padding
+    return F.pad(x, sides, mode, value, data_format)
+
+
+TABLE: dict[str, Any] = {
     "CELU": (F.celu, "alpha"),
     "ELU": (F.elu, "alpha"),
     "GELU": (F.gelu, "approximate"),
@@ -87,8 +94,53 @@ TABLE: dict[str, tuple[Callable[..., Any], str]] = {
     "Dropout3D": (F.dropout3d, "p data_format"),
     "CosineSimilarity": (F.cosine_similarity, "axis eps"),
     "PairwiseDistance": (F.pairwise_distance, "p epsilon keepdim"),
+    "AvgPool1D": (F.avg_pool1d, "kernel_size stride padding exclusive ceil_mode"),
+    "AvgPool2D": (
+        F.avg_pool2d,
+        "kernel_size stride padding ceil_mode exclusive divisor_override data_format",
+    ),
+    "MaxPool1D": (F.max_pool1d, "kernel_size stride padding return_mask ceil_mode"),
+    "MaxPool2D": (F.max_pool2d, "kernel_size stride padding return_mask ceil_mode data_format"),
+    "AdaptiveAvgPool1D": (F.adaptive_avg_pool1d, "output_size"),
+    "AdaptiveAvgPool2D": (F.adaptive_avg_pool2d, "output_size data_format"),
+    "AdaptiveMaxPool1D": (F.adaptive_max_pool1d, "output_size return_mask"),
+    "AdaptiveMaxPool2D": (F.adaptive_max_pool2d, "output_size return_mask"),
+    "ChannelShuffle": (F.channel_shuffle, "groups data_format"),
+    "PixelShuffle": (F.pixel_shuffle, "upscale_factor data_format"),
+    "PixelUnshuffle": (F.pixel_unshuffle, "downscale_factor data_format"),
+    "Upsample": (
+        F.interpolate,
+        "size scale_factor mode align_corners align_mode data_format recompute_scale_factor",
+    ),
+    "UpsamplingNearest2D": (F.interpolate, "size scale_factor data_format", {"data_format": "NCHW"}),
+    "UpsamplingBilinear2D": (
+        functools.partial(F.interpolate, mode="bilinear", align_corners=True),
+        "size scale_factor data_format",
+        {"data_format": "NCHW"},
+    ),
+    "Pad1D": (_pad, "padding mode value data_format", {"data_format": "NCL"}),
+    "Pad2D": (_pad, "padding mode value data_format"),
+    "Pad3D": (_pad, "padding mode value data_format", {"data_format": "NCDHW"}),
+    "ZeroPad2D": (_pad, "padding data_format"),
+    "LocalResponseNorm": (F.local_response_norm, "size alpha beta k data_format"),
+    "BCELoss": (F.binary_cross_entropy, "weight reduction"),
+    "BCEWithLogitsLoss": (F.binary_cross_entropy_with_logits, "weight reduction pos_weight"),
+    "CosineEmbeddingLoss": (F.cosine_embedding_loss, "margin reduction"),
+    "CrossEntropyLoss": (
+        F.cross_entropy,
+        "weight ignore_index reduction soft_label axis use_softmax label_smoothing",
+    ),
+    "HingeEmbeddingLoss": (F.hinge_embedding_loss, "margin reduction"),
+    "KLDivLoss": (F.kl_div, "reduction log_target"),
+    "L1Loss": (F.l1_loss, "reduction"),
+    "MarginRankingLoss": (F.margin_ranking_loss, "margin reduction"),
+    "MSELoss": (F.mse_loss, "reduction"),
+    "NLLLoss": (F.nll_loss, "weight ignore_index reduction"),
+    "SmoothL1Loss": (F.smooth_l1_loss, "reduction delta is_huber"),
+    "SoftMarginLoss": (F.soft_margin_loss, "reduction"),
+    "TripletMarginLoss": (F.triplet_margin_loss, "margin p epsilon swap reduction"),
+    "Flatten": (tensor.flatten, "start_axis stop_axis", {"start_axis": 1}),
     "Unflatten": (tensor.unflatten, "axis shape"),
 }
 LAYERS = {name: stateless(name, *entry) for name, entry in TABLE.items()}
-LAYERS["Flatten"] = stateless("Flatten", tensor.flatten, "start_axis stop_axis", start_axis=1)
 globals().update(LAYERS)  # Pickle looks for them here.

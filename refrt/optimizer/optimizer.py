@@ -1,0 +1,155 @@
+"""What all optimizers share: groups of parameters, the learning rate, clipping and checkpoints.
+
+The converter runs over this code. So all state is made at construction and lives in tensors, and the
+learning rate is an input of the program: a training step is traced once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from refrt import tensor
+from refrt.core import Tensor
+from refrt.core.grad_mode import GradMode
+from refrt.nn.clip import ClipRule
+from refrt.optimizer.lr import LRScheduler
+from refrt.regularizer import L2Decay
+
+
+class Slot(NamedTuple):
+    """A parameter, and what its update needs."""
+
+    parameter: Tensor
+    state: dict[str, Tensor]
+    rate_factor: float
+    penalty: Any
+    is_clipped: bool
+
+
+class Optimizer:
+    _run_time_attributes = ("_learning_rate",)
+
+    def __init__(
+        self, learning_rate: float | LRScheduler, parameters: Iterable[Any] | None = None,
+        weight_decay: Any = None, grad_clip: ClipRule | None = None, name: str | None = None, **settings: Any,
+    ) -> None:  # fmt: skip
+        """`parameters` may be dicts: each holds `params`, a factor `learning_rate`, and any settings of its own."""
+        if parameters is None or isinstance(parameters, Tensor | Mapping):
+            raise TypeError("an optimizer needs a list of `parameters`, such as model.parameters()")
+        if not isinstance(learning_rate, LRScheduler | float | int):
+            raise TypeError(
+                f"learning_rate must be a float or an LRScheduler, not {type(learning_rate).__name__}"
+            )
+        self._learning_rate = (
+            learning_rate if isinstance(learning_rate, LRScheduler) else float(learning_rate)
+        )
+        listed, defaults = list(parameters), settings | {"weight_decay": weight_decay, "grad_clip": grad_clip}
+        groups = listed if listed and isinstance(listed[0], Mapping) else [{"params": listed}]
+        self._groups = [self._group(defaults, **group) for group in groups]
+        self._parameter_list = [slot.parameter for group in self._groups for slot in group.slots]
+        if len(set(map(id, self._parameter_list))) < len(self._parameter_list):
+            raise ValueError("a parameter is in more than one group")
+
+    def _group(self, defaults: dict[str, Any], params: Any, learning_rate: float = 1.0, **own: Any) -> Any:
+        if unknown := set(own) - set(defaults):
+            raise TypeError(f"a group of parameters cannot set {', '.join(sorted(unknown))}")
+        group = SimpleNamespace(**defaults | own, slots=[])
+        if not isinstance(group.grad_clip, ClipRule | None):
+            raise TypeError(
+                f"grad_clip must be a rule such as nn.ClipGradByGlobalNorm, not {group.grad_clip!r}"
+            )
+        for p in {id(p): p for p in ([params] if isinstance(params, Tensor) else params)}.values():
+            if not isinstance(p, Tensor):
+                raise TypeError(f"parameters must be tensors, not {type(p).__name__}")
+            if p.dtype == "float16" and vars(group).get("multi_precision"):
+                raise NotImplementedError("multi_precision is not supported; keep the parameters in float32")
+            factor = learning_rate * getattr(p, "optimize_attr", {}).get("learning_rate", 1.0)
+            penalty = getattr(p, "regularizer", None) or self._penalty(group.weight_decay)
+            group.slots.append(
+                Slot(p, self._new_state(p, group), factor, penalty, getattr(p, "need_clip", True))
+            )
+        return group
+
+    def _penalty(self, weight_decay: Any) -> Any:
+        return weight_decay if callable(weight_decay) else L2Decay(weight_decay) if weight_decay else None
+
+    def _new_state(self, parameter: Tensor, group: Any) -> dict[str, Tensor]:
+        return {}
+
+    def _update(
+        self, parameter: Tensor, gradient: Tensor, rate: float, state: dict[str, Tensor], group: Any
+    ) -> None:
+        raise NotImplementedError
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient."""
+        rate = self.get_lr()
+        with GradMode(False):
+            for group in self._groups:
+                self._step_group(group, rate)
+
+    def _step_group(self, group: Any, rate: float) -> None:
+        rule, slots = group.grad_clip, [slot for slot in group.slots if not slot.parameter.stop_gradient]
+        survey = None if rule is None else rule.survey([slot.parameter for slot in slots if slot.is_clipped])
+        for parameter, state, rate_factor, penalty, is_clipped in slots:
+            if parameter.grad is None:
+                continue
+            gradient = parameter.grad
+            if rule is not None and is_clipped:
+                gradient = rule.clipped(gradient, survey)
+            if penalty is not None:
+                gradient = gradient + penalty(parameter)
+            self._update(parameter, gradient, rate if rate_factor == 1 else rate * rate_factor, state, group)
+
+    def minimize(self, loss: Tensor) -> None:
+        """As in Paddle's eager mode, this is `step`: call `loss.backward()` first."""
+        self.step()
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Afterwards each `.grad` is None, whatever `set_to_zero` is."""
+        for parameter in self._parameter_list:
+            parameter.grad = None
+
+    clear_gradients = clear_grad
+
+    def get_lr(self) -> float:
+        rate = self._learning_rate
+        return rate.last_lr if isinstance(rate, LRScheduler) else rate
+
+    def set_lr(self, value: float) -> None:
+        if isinstance(self._learning_rate, LRScheduler):
+            raise RuntimeError("this optimizer's learning rate belongs to a scheduler")
+        self._learning_rate = float(value)
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"expected an LRScheduler, got {type(scheduler).__name__}")
+        self._learning_rate = scheduler
+
+    def _tensors(self, only_trained: bool = False) -> dict[str, Tensor]:
+        slots = [slot for group in self._groups for slot in group.slots]
+        slots = [slot for slot in slots if not (only_trained and slot.parameter.stop_gradient)]
+        return {f"{slot.parameter.name}_{key}_0": x for slot in slots for key, x in slot.state.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = self._tensors()
+        if isinstance(self._learning_rate, LRScheduler):
+            state["LR_Scheduler"] = self._learning_rate.state_dict()
+        return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Keys go by the parameters' names. If one is missing or does not fit, nothing changes."""
+        own = self._tensors()
+        if missing := [key for key in self._tensors(only_trained=True) if key not in state_dict]:
+            raise KeyError(f"the state dict has no `{missing[0]}`; were the parameters named alike?")
+        given = {
+            key: tensor.to_tensor(state_dict[key], x.dtype).reshape(x.shape)
+            for key, x in own.items()
+            if key in state_dict
+        }
+        if isinstance(self._learning_rate, LRScheduler):
+            self._learning_rate.set_state_dict(state_dict["LR_Scheduler"])
+        for key, value in given.items():
+            own[key].set_value(value)
