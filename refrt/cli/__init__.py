@@ -13,6 +13,7 @@ COMMANDS = {
     "run": "Run a saved model.",
     "check": "Compare a backend with the reference, and find the first wrong op.",
     "fuzz": "Check a backend on generated programs.",
+    "suite": "Write the conformance suite as plain files.",
 }
 
 

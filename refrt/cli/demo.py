@@ -23,7 +23,7 @@ from refrt_viz.wording import count_of
 
 STEPS, BATCH = 200, 32
 TOLERANCE = 1e-5
-"""Of an array's largest element. float32 keeps about 1e-7, and a wrong branch or trip count costs about 0.1."""
+"""Relative to an array's largest element. float32 rounds at 1e-7; a wrong trip count costs about 0.1."""
 
 Batch = tuple[np.ndarray, np.ndarray]
 
@@ -50,8 +50,7 @@ def command(output: Path, device: str) -> None:
         f"loss {np.mean(losses[: len(data)]):.3f} -> {np.mean(losses[-len(data) :]):.3f}",
     )
 
-    # The batches lean both ways, so both arms run. Scaling them changes how often the loop does.
-    errors = np.array([errors_of(net, x * scale, y) for x, y in data[:2] for scale in (0.25, 1, 4)])
+    errors = np.array([errors_of(net, x, y) for x, y in trials(data)])
     agrees = bool((errors <= TOLERANCE).all())
     say(
         "Checked" if agrees else "MISMATCH",
@@ -87,6 +86,11 @@ def batches(count: int) -> Iterator[Batch]:
     for number in range(count):
         x = random.normal(0.5 * (-1) ** number, 1, (BATCH, 4)).astype(np.float32)
         yield x, np.tanh(x[:, :1] - x[:, 1:2])
+
+
+def trials(data: list[Batch]) -> list[Batch]:
+    """Two neighbouring batches take both arms. Scaling them changes how often the loop runs."""
+    return [(x * scale, y) for x, y in data[:2] for scale in (0.25, 1, 2)]
 
 
 def loss_of(output: refrt.Tensor, y: np.ndarray) -> refrt.Tensor:

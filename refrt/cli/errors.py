@@ -61,8 +61,9 @@ class OutputFile(click.Path):
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> Path:
         path = Path(str(super().convert(value, param, ctx)))  # type: ignore[arg-type]
-        if not path.parent.is_dir():
-            raise BadInput(f"cannot write {path}: there is no folder {path.parent}.")
-        if not path.exists() and not os.access(path.parent, os.W_OK):
-            raise BadInput(f"cannot write {path}: the folder {path.parent} is read-only.")
+        with writing(path):
+            if not path.parent.is_dir():
+                raise BadInput(f"cannot write {path}: there is no folder {path.parent}.")
+            if not path.exists() and not os.access(path.parent, os.W_OK):
+                raise BadInput(f"cannot write {path}: the folder {path.parent} is read-only.")
         return path

@@ -7,21 +7,21 @@ from refrt import Tensor, nn
 from refrt.autograd import PyLayer
 
 
-class Squash(PyLayer):
-    """tanh, with a gradient that is capped at `limit`."""
+class Sine(PyLayer):
+    """The sine of `x`, whose gradient goes to `soft` instead: a straight-through estimator."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, limit: Tensor) -> Any:
-        y = paddle.tanh(x)
-        ctx.save_for_backward(y, limit)  # Only backward reads `limit`.
+    def forward(ctx: Any, x: Tensor, soft: Tensor) -> Any:
+        y = paddle.sin(x)  # `soft` is never read.
+        slope = paddle.cos(x)
+        ctx.save_for_backward(slope)
         peak = y.max()
         return y, peak
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor, dpeak: Tensor) -> Any:
-        y, limit = ctx.saved_tensor()
-        dx = dy * (1 - y * y)
-        return paddle.minimum(dx, limit), None
+    def backward(ctx: Any, dy: Tensor, _: Tensor) -> Any:
+        (slope,) = ctx.saved_tensor()
+        return None, dy * slope
 
 
 class TinyNet(nn.Layer):
@@ -32,13 +32,13 @@ class TinyNet(nn.Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         h = self.embed(x)
-        if x.mean() > 0:  # Both arms go into the program.
-            h = paddle.sin(h)
+        if x.mean() > 0:  # Both arms are kept.
+            h = paddle.exp(h)
         else:
             h = h * 2
-        while h.max() > 0.9:  # The data decides how often.
+        while h.max() > 0.9:  # Data decides how often.
             h = h * 0.75
         with paddle.no_grad():
-            limit = h.max() / 50
-        y, peak = Squash.apply(h, limit)  # Nobody uses `peak`.
+            hard = h.clip(-0.5, 0.5)
+        y, peak = Sine.apply(hard, h)  # `peak` is unused.
         return self.head(y)

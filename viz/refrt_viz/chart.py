@@ -67,7 +67,7 @@ class Chart:
         )
 
     def branches(self) -> None:
-        """Like a commit graph. The first branch is the trunk, from which the others fork and to which they return."""
+        """Like a commit graph: the first branch is the trunk, which the others leave and rejoin."""
         working = [step for step in self.steps if step.branch is not None]
         awaited = {earlier for step in working for earlier in step.after}
         tracks = []

@@ -48,6 +48,8 @@ class Box:
     parameters: list[Value] = field(default_factory=list)
     mark: str = ""
     """`added`, `removed` or `changed`."""
+    is_notable: bool = False
+    """In a comparison: it is marked, or stands where the other side has a mark."""
     hidden: Frame | None = None
     """What a folded box opens into."""
 
@@ -108,6 +110,7 @@ class Diagram:
     """Those into one box are in the order of its operands."""
     is_upward: bool = False
     """A backward program runs up the page when it stands beside its forward program."""
+    is_comparison: bool = False
 
     def incoming(self) -> dict[Box, list[Wire]]:
         wires: dict[Box, list[Wire]] = {box: [] for box in self.root.boxes}

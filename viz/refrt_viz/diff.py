@@ -16,8 +16,9 @@ Key = Callable[[Box], Hashable]
 
 def mark_differences(before: Diagram, after: Diagram) -> Counter[str]:
     """Set the marks of both, and count them."""
-    sources = _sources(before) | _sources(after)
-    history = _histories(sources)
+    before.is_comparison = after.is_comparison = True
+    sides, codes = (_sources(before), _sources(after)), dict[Hashable, int]()
+    sources, history = sides[0] | sides[1], _histories(sides[0], codes) | _histories(sides[1], codes)
     pairs = _Pairs(before.root.boxes, after.root.boxes)
     pairs.match(lambda box: (history[box], _place(box)))
     pairs.match(history.__getitem__)
@@ -38,6 +39,11 @@ def mark_differences(before: Diagram, after: Diagram) -> Counter[str]:
         )
         if is_rewired or old.signature != new.signature:
             old.mark = new.mark = "changed"
+    for box in sources:
+        box.is_notable = bool(box.mark)
+    for new, old in pairs.older.items():
+        if any(source.mark for source in sources[old] + sources[new]):
+            old.is_notable = new.is_notable = True
     _mark_frames(before, after, "removed")
     _mark_frames(after, before, "added")
     marked = [*before.root.walk(), *(item for item in after.root.walk() if item.mark == "added")]
@@ -75,12 +81,12 @@ def _sources(diagram: Diagram) -> dict[Box, list[Box]]:
     }
 
 
-def _histories(sources: dict[Box, list[Box]]) -> dict[Box, int]:
+def _histories(sources: dict[Box, list[Box]], codes: dict[Hashable, int]) -> dict[Box, int]:
     """Equal numbers for boxes that do the same thing to operands with equal numbers."""
-    codes: dict[Hashable, int] = {}
     history: dict[Box, int] = {}
     for box, operands in sources.items():
-        history[box] = codes.setdefault((box.signature, *map(history.get, operands)), len(codes))
+        position = len(history) if box.kind == "input" else None
+        history[box] = codes.setdefault((box.signature, position, *map(history.get, operands)), len(codes))
     return history
 
 

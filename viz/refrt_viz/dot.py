@@ -72,7 +72,10 @@ class Drawing:
             graph.graph_attr.update(pack="12", packmode=f"array_it{columns}")
         for position, diagram in enumerate(self.diagrams):
             if between and position == 1:
-                graph.node("between", label(between), shape="plain")
+                with graph.subgraph(
+                    name="cluster_between", graph_attr={"label": "", "penwidth": "0"}
+                ) as middle:
+                    middle.node("between", label(between), shape="plain")
             self.frame(graph, diagram.root, "")
             frames = {item.id for item in diagram.root.walk() if isinstance(item, Frame)}
             rank = ranks(diagram)

@@ -79,7 +79,7 @@ def fold(diagram: Diagram, depth: int | None = None, opened: Frame | None = None
 
     `opened` is a frame that stays open whatever it costs, with those round it.
     """
-    is_open = _within_budget(diagram.root, opened) if depth is None else _to_depth(diagram.root, depth)
+    is_open = _within_budget(diagram, opened) if depth is None else _to_depth(diagram.root, depth)
     stand_in: dict[Box, Box] = {}
 
     def shown(item: Item) -> Item:
@@ -126,17 +126,18 @@ def _to_depth(frame: Frame, depth: int) -> set[Frame]:
     return set(_with_arms(frame)).union(*deeper)
 
 
-def _within_budget(root: Frame, opened: Frame | None) -> set[Frame]:
-    """Level by level, and in program order within one. Frames that hold a difference go first."""
+def _within_budget(diagram: Diagram, opened: Frame | None) -> set[Frame]:
+    """Level by level, and in program order within one. A large comparison opens only its differences."""
+    root = diagram.root
 
     def cost(frame: Frame) -> int:
         return sum(len(part.children) - 1 for part in _with_arms(frame))
 
     def is_marked(frame: Frame) -> bool:
-        return any(item.mark for item in frame.walk())
+        return any(item.mark or (isinstance(item, Box) and item.is_notable) for item in frame.walk())
 
     is_open, room = set(_with_arms(root)), BUDGET - cost(root) - 1
-    only_marked = len(root.boxes) > BUDGET and is_marked(root)
+    only_marked = diagram.is_comparison and is_marked(root) and len(set(nodes_of(root))) > BUDGET
     level = _foldable(root)
     while level:
         runs_fit = sum(cost(frame) for frame in level if frame.kind == "run") <= room

@@ -72,7 +72,7 @@ class _Repeats:
 
     def code(self, item: Item) -> int:
         key = item.signature if isinstance(item, Box) else (item.kind, *map(self.code, item.children))
-        key = key, item.mark
+        key = key, item.mark, isinstance(item, Box) and item.is_notable
         return self.codes.setdefault(key, len(self.codes))
 
     def merge_inside(self, frame: Frame) -> None:

@@ -58,9 +58,14 @@ class Picture:
 
 def render_svg(sources: Sequence[str], timeout: float = TIMEOUT) -> list[str]:
     """Bare `svg` elements, without the titles in which Graphviz would show its ids as tooltips."""
-    files = (file.decode() for file in _lay_out(sources, "svg", timeout))
-    bare = (re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :]) for svg in files)
-    return [svg.replace("<svg", '<svg class="refrt-picture"', 1) for svg in bare]
+    return [_tidied(file.decode()) for file in _lay_out(sources, "svg", timeout)]
+
+
+def _tidied(svg: str) -> str:
+    font = f' font-family="{style.FONT}"'
+    svg = re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :])
+    svg = svg.replace(font, "").replace(' text-anchor="start"', "")  # They are half of the file.
+    return svg.replace("<svg", f'<svg class="refrt-picture"{font}', 1)
 
 
 def _lay_out(sources: Sequence[str], format: str, timeout: float) -> list[bytes]:
@@ -71,8 +76,8 @@ def _lay_out(sources: Sequence[str], format: str, timeout: float) -> list[bytes]
         )
     except subprocess.TimeoutExpired:
         raise LayoutError(
-            f"Graphviz did not finish the layout in {timeout:g} s. Show less, with a smaller depth or a focus "
-            "on one Layer, or allow a longer timeout. A .dot file needs no layout."
+            f"Graphviz did not finish the layout in {timeout:g} s. Show less, with a smaller depth or a "
+            "focus on one Layer, or allow a longer timeout. A .dot file needs no layout."
         ) from None
     # Graphviz reports a malformed label only here, and draws the rest.
     if done.returncode or b"Error" in done.stderr:

@@ -43,7 +43,7 @@ def prunings(program: Program) -> list[Pruning]:
 
 
 def _survivors(program: Program) -> set[Value]:
-    """The values that pruning keeps. Passes hand names on, so prune a copy in which every name is a number."""
+    """The values that pruning keeps. Passes hand names on, so prune a copy whose names are numbers."""
     copy, values = Builder().copy_region(program.body), list(_values(program.body))
     for number, value in enumerate(_values(copy)):
         value.name = str(number)
@@ -76,13 +76,13 @@ class _PyLayerSketch(Sketch):
 
         for position, (argument, operand) in enumerate(zip(forward.arguments, node.operands)):
             name = operand.name or f"operand {position}"
-            self.made_by[argument] = port("input", argument, name, "forward does not need it")
+            self.made_by[argument] = port("input", argument, name, "neither read nor saved")
         body = self.frame(root, "pylayer", "forward")
         self.region(body, forward, [])
         results = {}
         for position, (result, end) in enumerate(zip(node.results, forward.results)):
             is_output = position < op.outputs
-            why = "nobody uses it" if is_output else "backward reads the original"
+            why = "nobody uses it" if is_output else "backward does not read it"
             box = port("output" if is_output else "saved", result, f"result {position}", why)
             name = result.name or self.resolved(end).name or box.rows[0].name
             box.rows[0] = box.rows[0]._replace(name=name if is_output else f"saved {name}")

@@ -208,7 +208,7 @@ class Sketch:
         return (frame.boxes or [self.box(frame, "passed", "nothing")])[0]
 
     def end_of(self, frame: Frame, value: Value) -> Box:
-        """The box in `frame` that gives one of its region's results. One that is passed through gets its own."""
+        """The box in `frame` that gives a result of its region. One that only passes through gets one."""
         source = self.resolved(value)
         if source in self.made_by and self.serial[self.made_by[source]] > self.serial[frame]:
             return self.made_by[source]

@@ -89,7 +89,7 @@ class Step:
 
 
 def _branch_out(steps: list[Step], diagram: Diagram) -> None:
-    """Only steps in one straight piece of one stretch can overlap. The heading of a Layer does not break it."""
+    """Only the steps of one stretch, with no branch or loop between them, can overlap."""
     incoming = diagram.incoming()
     runs: list[list[Step]] = [[]]
     piece: object = None

@@ -167,7 +167,10 @@ def pylayer_view(subject: Lowered | Program) -> View:
     if not found:
         raise NothingToDraw(f"{_forward(subject).name} calls no PyLayer.")
     diagrams = [diagram for pruning in found for diagram in (pruning.before, pruning.after)]
-    note = "The backward program already has its own copy of the backward region,\nso a dropped operand still gets its gradient."
+    note = (
+        "The backward program already has its own copy of the backward region,\n"
+        "so a dropped operand still gets its gradient."
+    )
     return View(diagrams, lambda diagrams, heat: Drawing(diagrams, heat).source(note, columns=2))
 
 
@@ -176,7 +179,7 @@ def schedule_view(subject: Lowered | Program, title: str = "") -> View:
     timeline = Timeline(program, title or _title(program, "schedule"))
     note = (
         "A captured stretch is replayed with one call. Steps on different branches may overlap on a GPU.\n"
-        "Live memory is that of the values made so far and still needed; an unknown size or length counts as 1."
+        "Live memory holds the values made so far and still needed. An unknown size or length counts as 1."
     )
 
     def write(diagrams: list[Diagram], heat: Heat | None) -> str:

@@ -21,13 +21,13 @@ BOXES_PER_VIEW, BOXES_PER_STAGE = 1200, 300
 """Folded boxes are given pictures of their own until a section has this many boxes in all."""
 
 STAGES = {
-    "traced": "Running the converted function on symbolic tensors records each op, and both arms of each branch.",
-    "split": "Differentiating makes the backward program. The forward one now also returns what that will read.",
+    "traced": "Running the function on symbolic tensors records each op, and both arms of each branch.",
+    "split": "Differentiating makes a backward program. The forward one also returns what that will read.",
     "pylayer_results_pruned": "A PyLayer loses its backward region, and the results that nobody uses.",
     "pylayer_operands_pruned": "A PyLayer loses the operands that its forward does not need.",
     "inlined": "Named functions and PyLayers give way to the primitives inside them.",
     "simplified": "Constants are folded, equal nodes are merged, and unused ones go.",
-    "decomposed": "Row functions such as softmax become simpler ops, and what a loop does not change moves out.",
+    "decomposed": "Ops such as softmax become simpler ones, and what a loop does not change moves out of it.",
     "fused": "Neighbouring pointwise ops and reductions become single kernels.",
 }
 
@@ -76,7 +76,13 @@ def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
         has_news = previous is None or any(item.mark for one in view.diagrams for item in one.root.walk())
         about = STAGES.get(name, "") + " It changes no op of this program." * (not has_news)
         sheets = sheets_of(view, BOXES_PER_STAGE) if has_news else []
-        yield Section("Passes", name.replace("_", " "), about, sheets, code.program_block(program, origins))
+        yield Section(
+            "Passes",
+            name.removeprefix("pylayer_").replace("_", " "),
+            about,
+            sheets,
+            code.program_block(program, origins),
+        )
         previous = name, program
 
     def section(
@@ -90,20 +96,19 @@ def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
     fused = {"forward": lowered.stages["fused"]}
     if lowered.backward is not None:
         fused["backward"] = optimise(lowered.backward)["fused"]
-        about = "It takes the saved values and the gradients of the outputs. A loop's gradient is a reversed loop."
+        about = "It reads saved values and the outputs' gradients. A loop's gradient is a reversed loop."
         yield section("Programs", "backward", about, views.backward_view(lowered), lowered.backward)
         about = "A saved value has the same number on both sides. Its memory is held until backward has run."
         yield section("Programs", "joint", about, views.joint_view(lowered))
     if any(node.name == "pylayer" for node in lowered.forward.body.walk()):
-        about = (
-            "A custom gradient makes a PyLayer opaque to dead-code removal, until backward has its own copy."
-        )
+        about = "Once the backward program exists, a PyLayer can lose what its forward has no use for."
         yield section("Programs", "pylayer", about, views.pylayer_view(lowered))
 
     for name, program in fused.items():
         about = f"The fused {name} program in the order in which it runs."
-        yield section("Run", f"{name} schedule", about, views.schedule_view(program, f"{name} schedule"))
-    about = "The Numba source that is generated for each launch. Launches with equal text share a compiled kernel."
+        title = f"{name} schedule"
+        yield section("Run", title.removeprefix("forward "), about, views.schedule_view(program, title))
+    about = "The Numba source of each launch. Launches with equal text share one compiled kernel."
     yield Section("Run", "kernels", about, text=kernels.listing(fused, origins))
 
 

@@ -20,7 +20,7 @@ class Sheet:
     diagrams: list[Diagram]
 
     def html(self, svg: str, origins: Origins) -> str:
-        """Tell the page's script what each shape stands for. Ids recur in other sheets, so they become data."""
+        """Tell the script what each shape stands for. Ids recur in other sheets, so they become data."""
         items = {item.id: item for diagram in self.diagrams for item in diagram.root.walk()}
 
         def described(tag: re.Match[str]) -> str:

@@ -1,0 +1,96 @@
+"""Large programs stay small on the page, and lose nothing on the way."""
+
+import pytest
+
+import refrt as paddle
+from refrt_viz import draw, views
+from refrt_viz.diagram import Frame, nodes_of
+from refrt_viz.folding import BUDGET, fold, structured
+from refrt_viz.sketch import Sketch
+from viz_models import Block, Stack, lower, tangle, texts
+
+
+@pytest.fixture(scope="module")
+def stack():
+    """Twelve equal blocks, one that differs, and seven more."""
+    return lower(Stack(Block(paddle.sin if number == 12 else paddle.tanh) for number in range(20)), [2, 4])
+
+
+def shown(program, depth=None, **options):
+    return fold(structured(Sketch(program, "").diagram(), **options), depth)
+
+
+def repeats(diagram):
+    return [(x.title, x.repeats) for x in diagram.root.walk() if isinstance(x, Frame) and x.repeats]
+
+
+def test_only_equal_blocks_are_drawn_once(stack):
+    assert repeats(shown(stack.forward)) == [
+        ("blocks.0 … blocks.11", "×12 in sequence"),
+        ("blocks.13 … blocks.19", "×7 in sequence"),
+    ]
+    assert repeats(shown(stack.forward, repeats=False)) == []
+
+
+def test_an_unrolled_loop_is_a_repeat():
+    def f(x):
+        for _ in range(50):
+            x = paddle.sin(x) + x
+        return x
+
+    diagram = shown(lower(f, [2]).traced)
+    assert repeats(diagram) == [("repeated", "×50 in sequence")]
+    assert [(wire.source.kind, wire.target.title) for wire in diagram.wires][-1] == ("op", "")
+
+
+def test_equal_ops_with_other_wiring_are_no_repeat():
+    def f(x):
+        for step in range(40):
+            y = paddle.sin(x)
+            x = y - x if step < 30 else x - y
+        return x
+
+    assert [count for _, count in repeats(shown(lower(f, [2]).traced))] == [
+        "×30 in sequence",
+        "×10 in sequence",
+    ]
+
+
+@pytest.mark.parametrize("depth", [None, 0, 1, 2])
+def test_every_op_is_in_exactly_one_box(stack, depth):
+    for program in (stack.forward, stack.backward, tangle(700)):
+        ops = [node for node in program.body.nodes if not node.op.is_constant]
+        assert sorted(map(id, nodes_of(shown(program, depth).root))) == sorted(map(id, ops))
+
+
+def test_depth_counts_levels(stack):
+    assert [box.title for box in shown(stack.forward, 0).root.boxes] == ["", "blocks", "sum", ""]
+    assert len(shown(stack.forward, 1, repeats=False).root.boxes) == 20 + 3
+
+
+def test_a_folded_box_counts_all_its_copies(stack):
+    assert "912 parameters" in " ".join(texts(draw(stack, depth=1)))  # 12 * (32 + 8 + 32 + 4)
+
+
+def test_focus_shows_one_layer_or_a_range(stack):
+    assert [box.title for box in shown(stack.forward, focus="blocks.12").root.boxes] == [
+        "", "linear", "sin", "linear", "add", "",
+    ]  # fmt: skip
+    assert len(shown(stack.forward, focus="blocks.1").root.boxes) == 6  # Not blocks.10 too.
+    assert [box.number for box in shown(tangle(99), focus="11-13").root.boxes if box.number] == [11, 12, 13]
+
+
+def test_a_diff_opens_only_where_the_difference_is(stack):
+    plain = lower(Stack(Block() for _ in range(20)), [2, 4])
+    before, after = (fold(diagram) for diagram in views.diff_view(plain, stack).structured().diagrams)
+    assert [(box.title, box.mark) for box in after.root.boxes if box.mark] == [("sin", "added")]
+    assert [box.title for box in before.root.boxes if box.hidden] == [
+        "blocks.0 … blocks.11",
+        "blocks.13 … blocks.19",
+    ]
+
+
+def test_ten_thousand_ops_fit_the_budget():
+    diagram = shown(tangle(10_000))
+    assert len(diagram.root.boxes) <= BUDGET
+    assert len(diagram.wires) <= 3 * BUDGET
