@@ -101,3 +101,10 @@ def test_the_kernels_of_conditional_nodes_compile():
     test = write_test(View.new(np.dtype(bool), ()))
     assert "cudaGraphSetConditional" in compiled(test.text, 1)
     assert "ret;" in compiled(NOTHING.text, 1)
+
+
+def test_ptx_can_be_assembled_for_a_driver_that_is_too_old_to_read_it():
+    from refrt_kernels.cuda.intrinsics import assemble
+
+    code = assemble(compiled(write_test(View.new(np.dtype(bool), ())).text, 1).encode(), (9, 0))
+    assert code.startswith(b"\x7fELF") and b"cudaGraphSetConditional" in code

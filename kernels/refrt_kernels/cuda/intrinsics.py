@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from cuda.core import Linker, LinkerOptions, ObjectCode
 from cuda.pathfinder import DynamicLibNotFoundError
 from llvmlite import ir
 from numba import types
@@ -226,7 +227,17 @@ def compile_ptx(text: str, threads: int, capability: tuple[int, int]) -> bytes:
     return cached(f"{_compiler()} {capability} {threads}\n{text}", build)
 
 
+def assemble(ptx: bytes, capability: tuple[int, int]) -> bytes:
+    """PTX to machine code. A driver does that itself, unless the toolkit's PTX is newer than it is."""
+
+    def build() -> bytes:
+        options = LinkerOptions(arch="sm_{}{}".format(*capability))
+        return bytes(Linker(ObjectCode.from_ptx(ptx), options=options).link("cubin").code)
+
+    return cached(ptx.decode(), build)
+
+
 @functools.cache
 def _compiler() -> str:
-    """A driver refuses PTX from a newer toolkit than its own, so toolkits must not share cached kernels."""
+    """The path of libdevice tells toolkits apart."""
     return f"numba {version('numba')}, numba-cuda {version('numba-cuda')}, {get_libdevice()}"

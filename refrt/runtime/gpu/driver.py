@@ -16,7 +16,7 @@ from numba import cuda
 
 from refrt.runtime.gpu.commands import Command, Fork, IfNode, WhileNode, kernels_of
 from refrt.runtime.gpu.device import Arguments, lock
-from refrt_kernels.cuda.intrinsics import can_compile, compile_ptx
+from refrt_kernels.cuda.intrinsics import assemble, can_compile, compile_ptx
 from refrt_kernels.cuda.kernel import CudaKernel, Hardware
 
 _SUCCESS, _OUT_OF_MEMORY = driver.CUresult.CUDA_SUCCESS, driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
@@ -73,9 +73,11 @@ class Card:
         key = kernel.text, kernel.threads
         if key not in self._functions:
             ptx = compile_ptx(kernel.text, kernel.threads, self.capability)
-            module = check(driver.cuModuleLoadData(ptx + b"\0"))
+            loaded = driver.cuModuleLoadData(ptx + b"\0")
+            if loaded[0] == driver.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+                loaded = driver.cuModuleLoadData(assemble(ptx, self.capability))
             (name,) = re.findall(rb"\.entry (\w+)", ptx)
-            self._functions[key] = check(driver.cuModuleGetFunction(module, name))
+            self._functions[key] = check(driver.cuModuleGetFunction(check(loaded), name))
         return self._functions[key]
 
     def prepare(self, kernel: CudaKernel, on: Any = None) -> Callable[[Sequence[int]], None]:
