@@ -2,13 +2,14 @@
 
 import numpy as _np
 
-from refrt import autograd, device, jit, linalg, nn, optimizer, regularizer, static, tensor
+from refrt import autograd, device, io, jit, linalg, nn, optimizer, regularizer, static, tensor
 from refrt.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from refrt.core import Tensor
 from refrt.core import dtypes as _dtypes
 from refrt.core.dtypes import get_default_dtype, set_default_dtype
 from refrt.core.random import seed
 from refrt.device import get_device, set_device
+from refrt.formats import load, save
 from refrt.nn.parameters import ParamAttr, create_parameter
 from refrt.tensor import *
 from refrt.tensor.places import CPUPlace, CUDAPlace

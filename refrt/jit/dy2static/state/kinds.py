@@ -55,7 +55,8 @@ def is_fixed(x: Any) -> bool:
     return isinstance(x, _FIXED)
 
 
-_STATEFUL = tuple(os.path.join(PACKAGE_FOLDER, folder) for folder in ("nn", "optimizer"))
+_LOADED = os.path.join("jit", "translated_layer.py")
+_STATEFUL = tuple(os.path.join(PACKAGE_FOLDER, folder) for folder in ("nn", "optimizer", _LOADED))
 _STATELESS = tuple(os.path.join(PACKAGE_FOLDER, "nn", folder) for folder in ("functional", "initializer"))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _NUMERIC_PACKAGE = re.compile(r"[\\/](site|dist)-packages[\\/](numpy|scipy)[\\/]")
