@@ -78,6 +78,12 @@ def dense(x, w, bias):
     return TANH(MATMUL(x, w) * x.size(1) ** -0.5 + bias)
 
 
+def two_products(x, w, h, u):
+    """Only one can take the sum as its epilogue, and each is followed by a kernel that is not its own."""
+    first, second = MATMUL(x, w), MATMUL(h, u)
+    return TANH((first + second) * x.mean((0, 1)))
+
+
 def transposed_products(a, b):
     return [linalg.MatMul(True, True)(a, b) / a.size(1), linalg.MatMul(False, True)(b, b) / a.size(1)]
 
@@ -115,6 +121,7 @@ def cases(n):
         "epilogue": traced(dense, (n + 1, 9), (9, n + 3), (n + 3,)),
         "large tiles": traced(dense, (5 * n + 1, 19), (19, 5 * n - 1), (5 * n - 1,)),
         "split depth": traced(dense, (3, 9 * n + 1), (9 * n + 1, 2), (2,)),
+        "two products": traced(two_products, *[(n + 1, 5), (5, n)] * 2),
         "vector": traced(dense, (1, 2 * n), (2 * n, n + 1), (n + 1,)),
         "transposed": traced(transposed_products, (2, n + 2, n // 2), (n - 1, n + 2)),
         "convolutions": traced(convolutions, (2, n // 8 + 2, 7, 6), (n // 4 + 1, n // 8 + 2, 3, 2)),

@@ -100,6 +100,7 @@ def test_launch_counts():
         1,
         2,
     )
+    assert counts["two products"] == 3
 
 
 def test_independent_chains_get_a_branch_each():

@@ -28,6 +28,8 @@ LAUNCHES_PER_TEST = 3
 """What one test of a conditional node costs."""
 MOST_STAGES = 48
 """More would take too long to compile."""
+LOOKAHEAD = 64
+"""How far a product looks for its epilogue."""
 
 
 class Lowering:
@@ -131,22 +133,34 @@ class Lowering:
         return job if len(job.kernel.arguments) < MAX_ARGUMENTS else None
 
     def lower_kernels(self, kernels: list[Kernel]) -> Iterator[Job]:
-        waiting = kernels[::-1]
-        while waiting:
-            kernel = waiting.pop()
-            if isinstance(kernel, Product) and _needs_tiles(kernel):
-                yield from self.lower_product(kernel, waiting)
-            else:
+        """A product waits for the kernel that only finishes it off, as a bias and an activation do."""
+        finishing: dict[Kernel, Product] = {}
+        for position, kernel in enumerate(kernels):
+            later = kernels[position + 1 : position + LOOKAHEAD]
+            if kernel in finishing:
+                yield from self.lower_product(finishing[kernel], _nest(kernel))
+            elif not isinstance(kernel, Product) or not _needs_tiles(kernel):
                 yield self.job(write_alone(kernel, self.hardware), kernel)
+            elif (last := self.epilogue(kernel, later)) and last not in finishing:
+                finishing[last] = kernel
+            else:
+                yield from self.lower_product(kernel, None)
 
-    def lower_product(self, product: Product, waiting: list[Kernel]) -> Iterator[Job]:
-        """The next kernel joins in if it only finishes the product off, as a bias and an activation do."""
+    def epilogue(self, product: Product, later: Sequence[Kernel]) -> Kernel | None:
+        """The first kernel that cannot run before the product, if it can run as a part of it."""
+        patch, parts = choose_tiling(product, self.hardware)
+        if not self.is_roomy or (patch > 4 and parts == 1):
+            return None  # Shared temporaries may overlap the operands. A large patch has no spare registers.
+        homes = {view.home for view in (product.a, product.b, product.out)}
+        for kernel in later:
+            if any(view.home is product.out.home for view in (*kernel.reads, *self.evidence(kernel))):
+                return kernel if is_epilogue(product, kernel) else None
+            if any(view.home in homes for view in kernel.writes):
+                return None
+        return None
+
+    def lower_product(self, product: Product, epilogue: Nest | None) -> Iterator[Job]:
         tiling = choose_tiling(product, self.hardware)
-        # A large patch has no registers to spare, and shared temporaries may overlap the operands.
-        may_join = self.is_roomy and (tiling.patch <= 4 or tiling.parts > 1)
-        epilogue = (
-            _nest(waiting.pop()) if may_join and waiting and is_epilogue(product, waiting[-1]) else None
-        )
         if tiling.parts == 1:
             kernel = ProductWriter(product, tiling, self.grid, epilogue).write_product()
             yield self.job(kernel, product, *filter(None, [epilogue]))
