@@ -78,7 +78,8 @@ class Cut:
         """The nodes whose results are unknown when their own stretch is planned."""
         floor = latest = 0
         for node in schedule(region):
-            phase = max([floor, *(self.phases[operand.producer] for operand in node.operands)])
+            # The arguments of an excerpt have producers, which are outside it and so have no phase.
+            phase = max([floor, *(self.phases.get(operand.producer, 0) for operand in node.operands)])
             if node.has_effects:  # Whatever comes before an effect might fail, and so prevent it.
                 phase = max(phase, latest)
             phase = self.phases[node] = self.place(node, phase)
