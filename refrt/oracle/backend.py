@@ -6,7 +6,9 @@ import importlib.metadata
 import os
 import pkgutil
 import runpy
+import sys
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from refrt.oracle.precision import FORMATS, Arithmetic
 from refrt.oracle.walking import InOrder
 from refrt.passes.rewrite import Rewriter
 
+TIMEOUT = 120.0
+"""The seconds after which a run is called a hang."""
 ENTRY_POINTS = "refrt.backends"
 BUILT_IN = {
     "numba": "refrt.oracle.adapters.own:Numba",
@@ -53,10 +57,22 @@ class Backend:
     """What its ops work in, when their results are narrower than float32."""
     differentiates = False
     """Whether it has `gradients`. If not, it is given refrt's backward program to `run`."""
+    reads_files = False
+    """Whether it has `run_model`."""
+    is_isolated = False
+    """Whether it already does its work in another process, and gives up after `self.timeout` seconds."""
+    found_as: str | None = None
 
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def source(self) -> str:
+        """An expression for it, to put in a reproducer's test. Override it if yours takes arguments."""
+        kind = type(self)
+        module = os.path.abspath(sys.argv[0]) if kind.__module__ == "__main__" else kind.__module__
+        return f"oracle.find_backend({self.found_as or f'{module}:{kind.__qualname__}'!r})"
 
     def run(self, program: Program, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """The results, from one array for each argument."""
@@ -67,6 +83,10 @@ class Backend:
     ) -> Sequence[np.ndarray]:
         """The arguments' gradients, from those of the results. Both leave out what is `stop_gradient`."""
         raise NotImplementedError(f"{self.name} must define gradients(program, arrays, seeds)")
+
+    def run_model(self, prefix: Path, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """The results of the model that is saved as `<prefix>.json` and `<prefix>.pdiparams`."""
+        raise NotImplementedError(f"{self.name} must define run_model(prefix, inputs)")
 
 
 class Stepwise(Backend):
@@ -102,6 +122,8 @@ def find_backend(backend: Backend | type[Backend] | str) -> Backend:
     for format in (found.precision, found.accumulator):
         if format not in FORMATS:
             raise ValueError(f"{found.name} computes in {format!r}, which is none of {', '.join(FORMATS)}")
+    if isinstance(backend, str):
+        found.found_as = os.path.abspath(backend) if ".py:" in backend else backend
     return found
 
 
@@ -114,6 +136,7 @@ def _resolve(name: str) -> Any:
         raise ValueError(f"unknown backend {name!r}; give {', '.join(sorted(known))} or module:Class")
     try:
         if module.endswith(".py"):
+            sys.path.append(os.path.dirname(os.path.abspath(module)))  # For the file's neighbours.
             return runpy.run_path(os.path.abspath(module))[attribute]
         return pkgutil.resolve_name(path)
     except (ImportError, AttributeError, KeyError, OSError) as error:

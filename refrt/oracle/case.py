@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ class Case:
     program: Program
     arrays: Sequence[np.ndarray]
     """One for each argument of the program, parameters included."""
+    model: Path | None = None
+    """The prefix of the files that the program was read from, for backends that can run those."""
 
     def __post_init__(self) -> None:
         arguments = self.program.body.arguments
@@ -64,7 +67,7 @@ class Case:
             program = remove_dead_code(_WithoutEffects().program(program))
         if any(isinstance(result.type, ListType) for result in program.body.results):
             program = _unpacked(program, InOrder(float64=True)(program.body, arrays))
-        return Case(program, arrays)
+        return Case(program, arrays, self.model)
 
     def seeds(self, arithmetic: Arithmetic) -> list[np.ndarray]:
         """A gradient for each result that takes one. Ones would hide faults: a softmax would ignore them."""
@@ -102,6 +105,11 @@ def own_nodes(region: Region) -> list[Node]:
         if node.name in ("if", "while", "pylayer"):
             nodes += (inner for nested in node.regions for inner in own_nodes(nested))
     return nodes
+
+
+def is_copy(node: Node, original: Node) -> bool:
+    """Edits make new nodes, but those keep their op's name and their line."""
+    return (node.name, node.location) == (original.name, original.location)
 
 
 def _static(subject: Any) -> StaticFunction:

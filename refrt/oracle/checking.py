@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from refrt.oracle import shrinking
-from refrt.oracle.backend import Backend, Unsupported, arithmetic_of, find_backend
-from refrt.oracle.blame import blame_alone, blame_in_place
+from refrt.oracle.backend import TIMEOUT, Backend, Unsupported, arithmetic_of, find_backend
+from refrt.oracle.blame import Blame, blame_alone, blame_in_place
 from refrt.oracle.case import Case
 from refrt.oracle.judge import Judge, Outcome
 from refrt.oracle.report import Finding, Report
-from refrt.oracle.worker import TIMEOUT, Isolated
+from refrt.oracle.truth import TWINS
+from refrt.oracle.worker import Isolated
 
 Stage = Literal["forward", "gradient"]
 
@@ -43,11 +45,16 @@ def check(
 def running(backend: Backend | type[Backend] | str, isolate: bool, timeout: float) -> Iterator[Backend]:
     if not timeout > 0:
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout}")
-    if isolate:
-        with closing(Isolated(find_backend(backend), timeout)) as runner:
-            yield runner
-    else:
-        yield find_backend(backend)
+    found = find_backend(backend)
+    if found.is_isolated:
+        found = copy.copy(found)
+        vars(found)["timeout"] = timeout
+    with (
+        closing(Isolated(found, timeout))
+        if isolate and not found.is_isolated
+        else nullcontext(found) as runner
+    ):
+        yield runner
 
 
 @dataclass
@@ -66,35 +73,42 @@ class Checker:
         if self.gradients and case.is_differentiable and report.checked and not report.finding:
             if backend.differentiates:
                 self.stage(report, "gradient", Judge(backend, own_gradients=True), case)
-            else:
+            if "gradient" not in report.checked:
+                report.declined.pop("gradient", None)
                 self.stage(report, "gradient", Judge(backend), case.backward(case.seeds(arithmetic)))
         return report
 
     def stage(self, report: Report, stage: Stage, judge: Judge, case: Case, outputs: Any = None) -> None:
+        def judged() -> Outcome:
+            return judge(case) if outputs is None else judge.assess(case, outputs, judge.truth(case))
+
         try:
-            outcome = judge(case) if outputs is None else judge.assess(case, outputs, judge.truth(case))
+            outcome = judged()
         except Unsupported as reason:
             report.declined[stage] = str(reason)
             return
+        blame = self.wrong_alone(judge, case, outcome)
+        if blame is None and outcome.failure("wrong value") and judge.twins(case) < TWINS:
+            judge.is_thrifty = False  # From here on, all rests on the whole program's tolerance.
+            outcome = judged()
+        if (symptom := outcome.failure()) and blame is None:
+            blame = blame_in_place(judge, case, symptom)
         report.checked.append(stage)
         known = {(call.node.name, call.node.location) for call in report.close_calls}
         report.close_calls += (c for c in outcome.close_calls if (c.node.name, c.node.location) not in known)
         report.is_undecided |= outcome.is_undecided
         report.worst = max(report.worst, outcome.worst)
-        report.finding = self.investigate(stage, judge, case, outcome)
+        if blame:
+            smallest = shrinking.shrink(judge, blame) if self.shrink else (blame.case, blame.failure)
+            report.finding = Finding(
+                stage, case, blame.node, blame.trail, *smallest, symptom, judge.own_gradients
+            )
+        elif symptom:
+            report.finding = Finding(stage, case, None, (), case, symptom, symptom, judge.own_gradients)
 
-    def investigate(self, stage: Stage, judge: Judge, case: Case, outcome: Outcome) -> Finding | None:
+    def wrong_alone(self, judge: Judge, case: Case, outcome: Outcome) -> Blame | None:
         if symptom := outcome.failure():
-            blame = blame_alone(judge, case, symptom.kind) or blame_in_place(judge, case, symptom)
-            if blame is None:
-                return Finding(stage, case, None, (), case, symptom, symptom, judge.own_gradients)
-        elif outcome.is_undecided:  # A close call must not cover for a real fault.
-            blame = blame_alone(judge, case, "wrong value")
-        else:
-            blame = blame_alone(judge, case, "wrong value", repeats=0) if self.every_node else None
-        if blame is None:
-            return None
-        reproducer, failure = shrinking.shrink(judge, blame) if self.shrink else (blame.case, blame.failure)
-        return Finding(
-            stage, case, blame.node, blame.trail, reproducer, failure, symptom, judge.own_gradients
-        )
+            return blame_alone(judge, case, symptom.kind)
+        if outcome.is_undecided:  # A close call must not cover for a real fault.
+            return blame_alone(judge, case, "wrong value")
+        return blame_alone(judge, case, "wrong value", repeats=0) if self.every_node else None

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from refrt.oracle.backend import Backend, Unsupported, find_backend, fitted
-from refrt.oracle.checking import Checker
+from refrt.oracle.backend import TIMEOUT, Backend, Unsupported, fitted
+from refrt.oracle.checking import Checker, running
 from refrt.oracle.draw import Scope
 from refrt.oracle.generation import ATTEMPTS, HEADER, STRUCTURES, Generated, Writer
 from refrt.oracle.recipes import RECIPES
-from refrt.oracle.worker import TIMEOUT, Isolated
 
 VARIANTS = {"small": (2, 3, 4, 5), "odd": (1, 3, 17, 33), "empty": (0, 0, 3)}
 """The sizes that each variant draws from."""
@@ -98,10 +99,11 @@ def conformance_tests(
     """
     import pytest  # Only those who call this need it.
 
+    atexit.register((until_exit := ExitStack()).close)
+
     @functools.cache
     def checker() -> Checker:
-        found = find_backend(backend)
-        return Checker(Isolated(found, timeout) if isolate else found)
+        return Checker(until_exit.enter_context(running(backend, isolate, timeout)))
 
     @pytest.mark.parametrize("dtype", dtypes)
     @pytest.mark.parametrize("name", CASES)

@@ -18,13 +18,12 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from refrt.oracle.backend import Backend, find_backend
+from refrt.oracle.backend import TIMEOUT, Backend, find_backend
 from refrt.oracle.checking import Checker, running
 from refrt.oracle.conformance import lacking
 from refrt.oracle.generation import DTYPES, Generated, generate
 from refrt.oracle.recipes import RECIPES
 from refrt.oracle.report import Report, Verdict
-from refrt.oracle.worker import TIMEOUT
 
 IN_FLIGHT = 256
 """How many programs are handed to the executor at a time."""

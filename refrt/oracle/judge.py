@@ -18,8 +18,8 @@ from refrt.oracle.worker import describe
 
 Kind = Literal["wrong value", "wrong type", "error", "crash", "hang"]
 
-LARGE = 2_000_000
-"""A program with this many elements among its inputs starts with half as many twins."""
+LARGE = 5_000_000
+"""A program whose values have this many elements gets a quarter of the twins, until it seems to fail."""
 MARGINAL = 10
 """An error of fewer tolerances than this may be bad luck in the twins. It is measured again, with more."""
 
@@ -51,26 +51,32 @@ class Outcome:
 class Judge:
     """Judges a backend's results or, with `own_gradients`, the gradients that it works out by itself."""
 
-    def __init__(self, backend: Backend, own_gradients: bool = False) -> None:
-        self.backend, self.own_gradients = backend, own_gradients
+    def __init__(self, backend: Backend, own_gradients: bool = False, is_thrifty: bool = True) -> None:
+        self.backend, self.own_gradients, self.is_thrifty = backend, own_gradients, is_thrifty
         self.arithmetic = arithmetic_of(backend)
 
     def __call__(self, case: Case, limit: int = MAX_STEPS) -> Outcome:
         """Raises `Unsupported`, or whatever the reference raises on this case."""
         if self.own_gradients and not case.is_differentiable:
             return Outcome()
-        request, defining = [fitted(case.program, self.backend), _copies(case.arrays)], self.defining(case)
-        truth = self.truth(defining, limit=limit)
+        program, defining = fitted(case.program, self.backend), self.defining(case)
+        truth = self.truth(defining, limit)
+        # Copies, since a backend that writes to its inputs must not spoil the next trial.
+        arrays, count = [array.copy() for array in defining.arrays], len(case.arrays)
         try:
             if self.own_gradients:
-                outputs = self.backend.gradients(*request, _copies(defining.arrays[len(case.arrays) :]))  # type: ignore[arg-type, call-arg]
+                outputs = self.backend.gradients(program, arrays[:count], arrays[count:])
+            elif case.model and self.backend.reads_files:
+                outputs = self.backend.run_model(case.model, arrays[: len(program.arguments("input"))])
             else:
-                outputs = self.backend.run(*request)  # type: ignore[arg-type]
+                outputs = self.backend.run(program, arrays)
         except Unsupported:
             raise
         except Exception as error:
             if isinstance(error, Crash | Hang):
                 return Outcome([Failure("crash" if isinstance(error, Crash) else "hang", str(error))])
+            if any(result.is_moot for result in truth.results):  # On the other path, shapes may not fit.
+                return Outcome([], truth.close_calls, is_undecided=True)
             return Outcome([Failure("error", describe(error))])
         return self.assess(defining, outputs, truth)
 
@@ -79,21 +85,20 @@ class Judge:
         return case.backward(case.seeds(self.arithmetic)) if self.own_gradients else case
 
     def truth(self, case: Case, limit: int = MAX_STEPS) -> Truth:
-        is_large = sum(array.size for array in case.arrays) > LARGE
-        return truth_of(case.program, case.arrays, self.arithmetic, TWINS // 2 if is_large else TWINS, limit)
+        return truth_of(case.program, case.arrays, self.arithmetic, self.twins(case), limit)
+
+    def twins(self, case: Case) -> int:
+        made = sum(result.type.size or 0 for node in case.program.body.walk() for result in node.results)
+        return TWINS // 4 if self.is_thrifty and made + sum(x.size for x in case.arrays) > LARGE else TWINS
 
     def assess(self, case: Case, outputs: Any, truth: Truth) -> Outcome:
         results = case.program.body.results
         outcome = compare(results, outputs, truth)
         marginal = (failure for failure in outcome.failures if failure.excess < MARGINAL)
         if any(truth.results[failure.output or 0].inherited for failure in marginal):
-            return compare(results, outputs, truth_of(case.program, case.arrays, self.arithmetic, 3 * TWINS))
+            truth = truth_of(case.program, case.arrays, self.arithmetic, 3 * self.twins(case))
+            return compare(results, outputs, truth)
         return outcome
-
-
-def _copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """A backend that writes to its inputs must not spoil the next trial."""
-    return [array.copy() for array in arrays]
 
 
 def compare(results: Sequence[Value], outputs: Any, truth: Truth) -> Outcome:
@@ -126,11 +131,10 @@ def _compare_one(
     tolerance, error = estimate.tolerance(), distance(actual, estimate.truth)
     with np.errstate(all="ignore"):
         # An overflow to infinity is right, though it is infinitely far from the float64 truth.
-        error = np.where(
-            actual == estimate.truth.astype(actual.dtype), np.where(np.isinf(error), 0, error), error
-        )
-        excess = np.where((error == 0) | np.isinf(tolerance), 0, error / tolerance)
-    outcome.is_undecided |= bool(_differs_where_open(tolerance, error))
+        error[np.isinf(actual) & (actual == estimate.truth.astype(actual.dtype))] = 0
+        is_open = np.isinf(tolerance)
+        excess = np.divide(error, tolerance, out=np.zeros(error.shape), where=(error > 0) & ~is_open)
+    outcome.is_undecided |= bool(error[is_open].any())
     worst = float(excess.max(initial=0))
     if worst <= 1:
         outcome.worst = max(outcome.worst, worst)
@@ -141,11 +145,6 @@ def _compare_one(
     message += f"{f'at {list(at)} ' if at else ''}it has {actual[at]!s}, "
     message += f"but should have {_shown(estimate.truth[at], actual.dtype)}{allowed}"
     return Failure("wrong value", message, position, worst, at)
-
-
-def _differs_where_open(tolerance: np.ndarray, error: np.ndarray) -> Any:
-    """Does the backend differ in a place where any answer has to be accepted?"""
-    return (np.isinf(tolerance) & (error > 0)).any()
 
 
 def _shown(number: Any, dtype: np.dtype[Any]) -> str:

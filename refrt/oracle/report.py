@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 import math
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from refrt.ir import Node
+from refrt.ir import Node, Region
 from refrt.ir.printer import print_attribute
-from refrt.ops.control import If, While
+from refrt.ops.control import Composite, If, While
 from refrt.oracle.backend import Backend
-from refrt.oracle.case import Case, own_nodes
+from refrt.oracle.case import Case, is_copy, own_nodes
 from refrt.oracle.judge import Failure
 from refrt.oracle.truth import CloseCall
 from refrt.oracle.walking import Trail, Turn
@@ -42,9 +42,11 @@ class Finding:
     @property
     def company(self) -> list[Node]:
         """The other nodes without which the fault does not show."""
-        nodes, culprit = own_nodes(self.reproducer.program.body), self.node
-        same = [n for n in nodes if culprit and (n.name, n.location) == (culprit.name, culprit.location)]
-        return [node for node in nodes if node not in same[-1:]]
+        nodes = own_nodes(self.reproducer.program.body)
+        return [node for node in nodes if node not in list(filter(self.is_culprit, nodes))[-1:]]
+
+    def is_culprit(self, node: Node) -> bool:
+        return self.node is not None and is_copy(node, self.node)
 
     @property
     def cause(self) -> Literal["op", "fusion", "control flow", "unknown"]:
@@ -71,20 +73,20 @@ class Finding:
             self.title + (", in the backward pass" * (self.stage == "gradient" and not self.own_gradients))
         ]
         if self.node is not None:
-            lines += [str(self.node.location)] * bool(self.node.location.line)
+            file, line, function, _ = self.node.location
+            if line or function:  # A saved model has no lines, but has the name of its own op.
+                lines.append(str(self.node.location) if line else f"  in the {function} op of {file}")
             lines += [f"  in the layer {self.node.location.layer}"] * bool(self.node.location.layer)
             lines += [f"  {turn}" for turn in reversed(self.trail)]
         if self.symptom is None:
             lines.append("The program's results are within tolerance, but this node by itself is not.")
         if self.node is None:
             return "\n".join([*lines, _indented(self.failure.message), "No part of it fails by itself."])
-        size = self.reproducer.size
+        size, program = self.reproducer.size, self.reproducer.program
         lines += ["", f"Reproducer ({size} node{'s' * (size != 1)}):"]
         if size <= 20:
-            lines.append(_indented(str(self.reproducer.program)))
-            for k, (value, array) in enumerate(
-                zip(self.reproducer.program.body.arguments, self.reproducer.arrays)
-            ):
+            lines.append(_indented(str(program.with_body(_folded(program.body)))))
+            for k, (value, array) in enumerate(zip(program.body.arguments, self.reproducer.arrays)):
                 lines.append(f"  input {k}{f' ({value.name})' * bool(value.name)} = {print_attribute(array)}")
         return "\n".join([*lines, _indented(self.failure.message)])
 
@@ -157,6 +159,15 @@ class Report:
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2)
+
+
+def _folded(region: Region) -> Region:
+    """For printing only: without the bodies of composites."""
+    nodes = [
+        replace(node, regions=[] if isinstance(node.op, Composite) else list(map(_folded, node.regions)))
+        for node in region.nodes
+    ]
+    return Region(region.arguments, nodes, region.results)
 
 
 def _indented(text: str) -> str:

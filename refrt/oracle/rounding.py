@@ -42,10 +42,11 @@ def allowance(
     elif (magnitude := _magnitude(op, operands, y)) is None:
         return None
     else:
-        error = 2 * stored.unit * abs(y) + working.unit * magnitude
+        error = abs(y) * (2 * stored.unit)
+        error += working.unit * magnitude
     if isinstance(op, reductions.Sum | reductions.CumSum) and working.bits == 24:
         error = error + 2 * abs(_running_total(op, operands[0]) - y)
-    return _finite(error + stored.smallest * (y != 0))
+    return _finite(np.maximum(error, stored.smallest, out=np.asarray(error), where=y != 0))
 
 
 def _magnitude(op: Primitive, operands: Sequence[Any], y: np.ndarray) -> Any:
@@ -66,9 +67,10 @@ def _magnitude(op: Primitive, operands: Sequence[Any], y: np.ndarray) -> Any:
         slope = abs(op.reference(x * (1 - nudge), *operands[1:]) - y) / nudge
         return LIBRARY * abs(y) + 2 * _finite(slope)
     if terms := _terms(op, operands, y):
-        # Roundings are relative to the partial sums, and add up like a random walk.
+        # Roundings add up like a random walk. They are relative to the partial sums, and those
+        # can be half of all the terms' magnitudes even if the terms cancel in the end.
         sizes = op.reference(*(abs(x) if x.dtype.kind == "f" else x for x in operands))
-        return SUMMING * sizes + 2 * math.sqrt(terms) * abs(y)
+        return (SUMMING + math.sqrt(terms) / 2) * sizes + 2 * math.sqrt(terms) * abs(y)
     if isinstance(op, reductions.Prod | reductions.CumProd):
         return abs(y) * _walk(x.size // max(y.size, 1) if op.name == "prod" else x.shape[op.axis])  # type: ignore[union-attr]
     if isinstance(op, reductions.Softmax | reductions.LogSoftmax):
@@ -148,4 +150,5 @@ def _is_short(x: np.ndarray, stored: Format) -> bool:
 
 
 def _finite(x: Any) -> np.ndarray:
-    return np.where(np.isfinite(x), x, 0.0)
+    is_finite = np.isfinite(x)
+    return np.asarray(x) if is_finite.all() else np.where(is_finite, x, 0.0)

@@ -11,7 +11,7 @@ import numpy as np
 from refrt.ir import InvalidProgram, Node, TensorType
 from refrt.ops.control import If
 from refrt.oracle.blame import Blame, attempt
-from refrt.oracle.case import Case, own_nodes
+from refrt.oracle.case import Case, is_copy, own_nodes
 from refrt.oracle.edits import Change, Editor, Resizer, to_contents, to_inputs, to_operand
 from refrt.oracle.judge import MARGINAL, Failure, Judge
 from refrt.oracle.walking import Visit, visits
@@ -61,7 +61,7 @@ class _Shrinker:
         return True
 
     def is_culprit(self, node: Node) -> bool:
-        return (node.name, node.location) == (self.culprit.name, self.culprit.location)
+        return is_copy(node, self.culprit)
 
     def edit(self, changes: dict[Node, Change], kept: list[int] | None = None) -> Callable[[], Case]:
         return partial(Editor(self.case, self.arithmetic, changes).edited, kept)

@@ -107,8 +107,8 @@ class _TwinRun(InOrder):
             return Estimate(y, twins, twins, None, is_moot)
         noisy = [self.noisy(twin, allowed) for twin in twins or [y] * self.count]
         largest = self.arithmetic.stored(type.dtype).largest
-        if (overflows := abs(y) > largest).any():
-            noisy[0] = np.where(overflows, y * np.inf, noisy[0])
+        if not -largest <= y.min(initial=0) <= y.max(initial=0) <= largest:
+            noisy[0] = np.where(abs(y) > largest, y * np.inf, noisy[0])
         return Estimate(y, noisy, twins, allowed, is_moot)
 
     def compute(self, op: Primitive, operands: Sequence[Any]) -> Any:
@@ -153,7 +153,9 @@ class _TwinRun(InOrder):
         noise = self.rng.random(x.shape, np.float32)
         noise -= 0.5
         noise *= 2
-        return np.asarray(x + allowed * noise)
+        nudged = np.asarray(allowed * noise)
+        nudged += x
+        return nudged
 
 
 def _is_unsure(condition: Estimate) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import faulthandler
 import os
 import pickle
 import signal
@@ -14,17 +13,17 @@ import threading
 import traceback
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import cloudpickle
 import numpy as np
 
 from refrt.ir import Program
-from refrt.oracle.backend import Backend, Crash, Hang, Unsupported
+from refrt.oracle.backend import TIMEOUT, Backend, Crash, Hang, Unsupported
 
-TIMEOUT = 120.0
 _START = "import sys; sys.path[:] = sys.argv[1:]; from refrt.oracle.worker import serve; serve()"
-_DECLARED = "ops", "dtypes", "expected_failures", "precision", "accumulator", "differentiates"
+_DECLARED = "ops", "dtypes", "expected_failures", "precision", "accumulator", "differentiates", "reads_files"
 
 
 class Failed(Exception):
@@ -58,11 +57,17 @@ class Isolated(Backend):
     ) -> Sequence[np.ndarray]:
         return self.ask("gradients", program, arrays, seeds)
 
+    def run_model(self, prefix: Path, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        return self.ask("run_model", prefix, inputs)
+
     def ask(self, method: str, *arguments: Any) -> Any:
         if self.child is None or self.child.process.poll() is not None:
             self.child = _Child()
             self.child.exchange(self.packed, max(self.timeout, TIMEOUT))
         return self.child.exchange(cloudpickle.dumps((method, arguments)), self.timeout)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"child": None}
 
     def close(self) -> None:
         if self.child is not None:
@@ -96,8 +101,7 @@ class _Child:
             answer = pickle.load(self.process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self.process.wait()
-            self.log.seek(start)
-            answer = Crash(how_it_ended(status, self.log.read().decode(errors="replace")))
+            answer = Crash(how_it_ended(status, self.log, start))
             self.stop()
         except BaseException:  # After an interruption, its late answer would be taken for the next one.
             self.stop()
@@ -125,9 +129,11 @@ def _release(process: Any, log: Any) -> None:
         pass
 
 
-def how_it_ended(status: int, log: str) -> str:
+def how_it_ended(status: int, log: IO[bytes], start: int = 0) -> str:
+    log.seek(max(start, log.seek(0, os.SEEK_END) - 10_000))
+    lines = log.read().decode(errors="replace").splitlines()
     ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
-    last_words = [line[:300] for line in log.splitlines() if line.strip()][-8:]
+    last_words = [line[:300] for line in lines if line.strip()][-8:]
     return "\n".join([f"it ended with {ending}", *last_words])
 
 
@@ -136,7 +142,6 @@ def serve() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Nothing that the backend prints may get in among the answers.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    faulthandler.enable()
     backend = None
     while requests.peek(1):
         try:
@@ -147,8 +152,8 @@ def serve() -> None:
                 answer = getattr(backend, request[0])(*request[1])
             packed = pickle.dumps(answer)
         except Exception as error:
-            is_ours = type(error) in (Unsupported, Crash, Hang)
-            packed = pickle.dumps(error if is_ours else Failed(describe(error)))
+            kind = next((kind for kind in (Unsupported, Crash, Hang) if isinstance(error, kind)), None)
+            packed = pickle.dumps(kind(str(error)) if kind else Failed(describe(error)))
         answers.write(packed)
         answers.flush()
 

@@ -28,6 +28,10 @@ class Numba(Backend):
     def name(self) -> str:
         return self.engine if self.device == "cpu" else f"{self.engine} ({self.device})"
 
+    @property
+    def source(self) -> str:
+        return f"oracle.{type(self).__name__}({self.device!r})" if self.device != "cpu" else repr(self.engine)
+
     def run(self, program: Program, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         memory = load_backend("numba" if self.device == "gpu" else "reference", self.device)
         executable = Executable(program, self.engine, self.device)
