@@ -37,7 +37,7 @@ class InGradMode:
     def __init__(self, function: Callable[..., Any], mode: bool) -> None:
         self.function, self.mode = function, mode
 
-    def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with GradMode(self.mode):
             result = function(*args, **kwargs)
         return self._stepped(result) if inspect.isgeneratorfunction(self.function) else result

@@ -29,7 +29,7 @@ class Recorder(Protocol):
         """Record one primitive."""
 
     def current(self, tensor: Tensor) -> Tensor:
-        """The handle that holds `tensor`'s state in this trace: itself, or a stand-in if it is from outside."""
+        """The handle with `tensor`'s state in this trace: itself, or a stand-in if it is from outside."""
 
     def store(self, target: Tensor, new: Tensor) -> None:
         """Record an in-place write."""

@@ -14,6 +14,7 @@ from refrt.core.dispatch import apply
 from refrt.core.grad_mode import GradMode
 from refrt.core.tensor import Tensor
 from refrt.core.thread import state
+from refrt.ir import Value
 from refrt.ops import Primitive, indexing, layout, marks, split_sizes
 
 
@@ -39,10 +40,6 @@ class View:
     source: Any
     """The base's value when the view's own was computed."""
     passes_gradient: bool
-
-    @classmethod
-    def of(cls, base: Tensor, route: Route, passes_gradient: bool, is_detached: bool) -> View:
-        return cls(weakref.ref(base) if is_detached else base, route, base._current()._data, passes_gradient)
 
     @property
     def base(self) -> Tensor | None:
@@ -82,21 +79,32 @@ class View:
 def view(op: Primitive, x: Tensor, *bounds: Tensor) -> Tensor:
     """Apply a reshape, transpose, slice, take with a 0-d index, or detach, and link the result to `x`."""
     result = apply(op, x, *bounds)
-    base = base_of(x)
-    outer = None if base is x else x._view
-    # The bounds get handles of their own, in case the caller's are changed in place.
-    route = Route(op, tuple(Tensor(b._current()._data) for b in bounds), outer.route if outer else None)
-    is_detached = op is marks.DETACH or (outer is not None and outer.held is not base)
-    passes_gradient = state.grad_enabled and not is_detached and (outer is None or outer.passes_gradient)
-    result._view = View.of(base, route, passes_gradient, is_detached)
     if op is marks.DETACH:
         result._track = None
+    # The bounds get handles of their own, in case the caller's are changed in place.
+    step = Route(op, tuple([Tensor(bound._current()._data) for bound in bounds]), None)
+    result._view = view_from(x, [step], state.grad_enabled)
     return result
+
+
+def view_from(x: Tensor, steps: list[Route], passes_gradient: bool) -> View:
+    """The link for a tensor that these steps make from `x`, which may be a view itself."""
+    base, route, is_detached = base_of(x), None, False
+    if base is not x and (outer := x._view) is not None:
+        route, is_detached = outer.route, outer.held is not base
+        passes_gradient = passes_gradient and outer.passes_gradient
+    for op, bounds, _ in steps:
+        route, is_detached = Route(op, bounds, route), is_detached or op is marks.DETACH
+    assert route is not None
+    held = weakref.ref(base) if is_detached else base
+    return View(held, route, base._current()._data, passes_gradient and not is_detached)
 
 
 def base_of(tensor: Tensor) -> Tensor:
     """The tensor that a write to `tensor` ends up in."""
-    base = None if tensor._view is None else tensor._view.base
+    if tensor._view is None or (state.trace is not None and type(tensor._data) is not Value):
+        return tensor  # To a trace, a tensor from outside is just an input.
+    base = tensor._view.base
     return tensor if base is None else base
 
 

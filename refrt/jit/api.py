@@ -12,7 +12,7 @@ from typing import Any
 from refrt.core import Tensor, state
 from refrt.jit.dy2static.state.kinds import IGNORED_FILES
 from refrt.jit.input_spec import InputSpec, map_leaves
-from refrt.jit.static_function import StaticFunction, conversion
+from refrt.jit.static_function import StaticFunction, conversion, has_our_lower
 from refrt.nn import Layer
 from refrt.runtime.backend import require_backend
 
@@ -24,7 +24,7 @@ def to_static(
     backend: str | None = None,
     full_graph: bool = True,
 ) -> Any:
-    """Convert a function, a method or a Layer's `forward`. It gives eager's answer, or raises `ConversionError`.
+    """Convert a function, a method or a Layer. It gives eager's answer, or raises `ConversionError`.
 
     There are no graph breaks, so `full_graph=False` gives the whole graph too.
     """
@@ -49,7 +49,9 @@ def to_static(
     backend = backend and require_backend(backend)
     if isinstance(function, Layer):
         static = to_static(function.forward, input_spec, backend=backend)
-        vars(function).update(forward=static, lower=static.lower)
+        if not hasattr(function, "lower") or has_our_lower(function):  # The Layer may have its own.
+            vars(function)["lower"] = static.lower
+        vars(function)["forward"] = static
         return function
     if isinstance(function, StaticFunction):
         input_spec = function.input_spec if input_spec is None else input_spec

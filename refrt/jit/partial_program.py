@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,6 @@ from refrt.core.dispatch import tensor_on
 from refrt.core.tape import FREED, Step, Track
 from refrt.ir import Program, Value
 from refrt.jit.lowered import Lowered
-from refrt.jit.run_hook import hooks
 from refrt.ops.lists import LIST_ZEROS, Items
 from refrt.passes.split import Backward, differentiable_backward, needing_gradient, specialise
 from refrt.runtime import CUDAGraphState, Executable
@@ -30,18 +29,17 @@ class PartialProgram:
     def __init__(self, traced: Program, backend: str, device: str) -> None:
         self.lowered, self.backend, self.device = Lowered(traced), backend, device
         self.forward = Executable(self.lowered.forward, backend, device)
-        self.input_count, self.result_count = len(traced.arguments("input")), len(traced.body.results)
+        self.result_count = len(traced.body.results)
         self.sources = needing_gradient(traced.body.arguments)
         self.tracked = needing_gradient(traced.body.results)
         self._backwards: dict[tuple[bool, ...], tuple[Backward, Executable]] = {}
         self._differentiable: dict[tuple[bool, ...], tuple[Backward, PartialProgram]] = {}
 
-    def __call__(self, tensors: list[Tensor]) -> list[Tensor]:
-        hook, count = hooks.innermost, self.input_count
-        if hook is None:
-            return self.run_impl(tensors[:count], tensors[count:], AUTOMATIC)
+    def run_hooked(
+        self, hook: Callable[..., Any], inputs: list[Tensor], parameters: list[Tensor]
+    ) -> list[Tensor]:
         graph = {"cuda_graph_state": CUDAGraphState.DISABLE, "cuda_graph_dispatch_key": 0}
-        outputs = hook(self.run_impl, tensors[:count], tensors[count:], (self.attributes, graph))
+        outputs = hook(self.run_impl, inputs, parameters, (self.attributes, graph))
         _require_types("The run hook returned", outputs, self.lowered.traced.body.results)
         return list(outputs)
 

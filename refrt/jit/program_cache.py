@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +23,8 @@ CHANGES_BEFORE_INPUT = 2
 """A float, or a counter, that has caused this many traces becomes an input of the next program."""
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class Entry:
     check: Callable[..., Any]
     finish: Callable[..., Any]
     program: PartialProgram

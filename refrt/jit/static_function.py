@@ -15,7 +15,9 @@ from refrt.jit.dy2static.state.kinds import is_atom
 from refrt.jit.dy2static.tracing import Tracing, trace_function
 from refrt.jit.input_spec import InputSpec, declared_types, in_spec_order, map_leaves, with_stand_ins
 from refrt.jit.lowered import Lowered, converted_source
+from refrt.jit.partial_program import AUTOMATIC
 from refrt.jit.program_cache import ProgramCache
+from refrt.jit.run_hook import hooks
 from refrt.runtime import get_backend
 
 
@@ -49,7 +51,10 @@ class StaticFunction:
         found = entry.check(function, args, kwargs) if entry and entry.backend is backend else None
         if type(found) is not tuple or entry is None:
             entry, found = self._find(args, kwargs, backend)
-        return entry.finish(entry.program(found[0]), found[1])
+        inputs, parameters, objects = found
+        if hooks.innermost is None:
+            return entry.finish(entry.program.run_impl(inputs, parameters, AUTOMATIC), objects)
+        return entry.finish(entry.program.run_hooked(hooks.innermost, inputs, parameters), objects)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str) -> Any:
         def declared() -> Any:
@@ -119,8 +124,14 @@ class StaticFunction:
         """The eager function. A converted Layer gets its own `forward` back."""
         owner = getattr(self.function, "__self__", None)
         if owner is not None and vars(owner).get("forward") is self:
-            del owner.forward, owner.lower
+            del owner.forward
+            if has_our_lower(owner):
+                del owner.lower
         return self.function
+
+
+def has_our_lower(layer: Any) -> bool:
+    return isinstance(getattr(vars(layer).get("lower"), "__self__", None), StaticFunction)
 
 
 def _bound(instance: Any, name: str, input_spec: Any, backend: str | None) -> StaticFunction:

@@ -66,7 +66,8 @@ class Writer:
         u, v = self.tensor(depth - 1), self.tensor(depth - 1)
         return self.pick(
             [
-                f"paddle.sin({u})", f"paddle.tanh({u} * {v})", f"({u} + {v}) * 0.5", f"({u} - 0.1 * {self.pick(NUMBERS)})",
+                f"paddle.sin({u})", f"paddle.tanh({u} * {v})", f"({u} + {v}) * 0.5",
+                f"({u} - 0.1 * {self.pick(NUMBERS)})",
                 f"Skewed.apply({u}, {v})[{self.pick([0, 1])}]", f"({u}).detach()", f"bump({u})",
                 f"({u} if {self.test(0)} else {v})",
             ]
@@ -117,7 +118,8 @@ class Writer:
         value = self.tensor()
         return self.pick(
             [
-                *[[f"{self.pick(TENSORS)} = {value}"]] * 4, [f"{self.pick(NUMBERS)} += 1"], [f"log.append({value})"],
+                *[[f"{self.pick(TENSORS)} = {value}"]] * 4, [f"{self.pick(NUMBERS)} += 1"],
+                [f"log.append({value})"],
                 [f"a, b = b, {value}"], [f"own.add_({value} * 0.1)"], [f"own[0] = ({value}).mean()"],
                 [f"row[1] = ({value})[2]"], *[[f"if {self.test()}:", f"    {jump}"]] * 2,
             ]

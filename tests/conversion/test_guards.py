@@ -235,3 +235,38 @@ def test_ignored_module_is_not_rewritten(tmp_path, monkeypatch):
     paddle.jit.ignore_module([left_alone])
     with pytest.raises(paddle.jit.ConversionError, match="left_alone.py"):
         to_static(left_alone.flip)(tensor(NEG))
+
+
+def test_library_functions_are_told_apart():
+    converted, functional = to_static(lambda x, act: act(x)), nn.functional
+    for act in (
+        functional.gelu,
+        functional.silu,
+        paddle.no_grad()(paddle.exp),
+        paddle.enable_grad()(paddle.exp),
+    ):
+        got, expected = converted(tensor(POS), act), act(tensor(POS))
+        assert_same((got, got.stop_gradient), (expected, expected.stop_gradient))
+
+
+def test_argument_that_is_a_view():
+    def bump(rows):
+        rows.reshape([-1])[0] += 1
+        return rows[0]
+
+    converted = to_static(bump)
+    for _ in range(2):
+        data = paddle.zeros([3, 2])
+        converted(data[1:])[1] = 5.0
+        assert data.tolist() == [[0, 0], [1, 5], [0, 0]]
+    assert converted.get_traced_count() == 1
+
+
+def test_a_layers_own_lower_attribute_is_kept():
+    class Floor(nn.Layer):
+        lower = 0.5
+
+        def forward(self, x):
+            return x.clip(min=self.lower)
+
+    assert_same(to_static(Floor())(tensor(NEG)), paddle.full([3], 0.5))

@@ -393,3 +393,53 @@ def test_hooks_see_earlier_uses_in_order(x):
 def test_lambdas_on_one_line(x):
     double, shift = (lambda v: v * 2 if v.sum() > 0 else v), (lambda v: v + 2 if v.sum() > 0 else v)
     return double(shift(x))
+
+
+@agrees((MIXED, 3), (POS, 2), (NEG, 0))
+def test_comprehension_filtered_by_a_tensor(x, n):
+    return [v * 2 for v in x if v > 0 if v < 1.5], sum(x[k] for k in range(n) if x[k] > 0) + x[0]
+
+
+@agrees((POS, 4), (POS, 1), (NEG, 2))
+def test_methods_of_a_grown_list(x, n):
+    items = [x]
+    for _ in range(n):
+        items.append(paddle.sin(items[-1]) * x)
+    first = items.pop(0)
+    items.insert(1, x * 3)
+    items.reverse()
+    items.extend(items[:-1])
+    return first, paddle.stack([x] + items[1:] + items[::-2]), len(items[: n - 2])
+
+
+class Restless(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, dy):
+        return dy + 1
+
+
+@agrees(*TRIPS)
+def test_unused_list_item_gets_no_gradient(x, n):
+    items = [x * 1]
+    for _ in range(n):
+        items.append(Restless.apply(x))
+    return items[0] + items[-1]
+
+
+@functools.cache
+def ramp(size):
+    return paddle.arange(size).astype("float32")
+
+
+@agrees(([1.0] * 5,), ([1.0] * 6,))
+def test_cached_function_keeps_real_tensors(x):
+    return x * ramp(len(x)) + ramp(len(x) + 7)[7:]
+
+
+@agrees(*TRIPS)
+def test_an_item_is_not_a_tensor(x, n):
+    return hasattr(n.item(), "shape")

@@ -167,7 +167,7 @@ def test_text_is_compared(x):
 
 @refused("runs in Python")
 def test_filter_in_a_comprehension(x):
-    return [v for v in x if v > 1]  # here
+    return {k: v for k, v in enumerate(x) if v > 1}  # here
 
 
 @refused("finally")
@@ -223,3 +223,11 @@ def test_a_refusal_leaves_pythons_state_as_it_was():
         to_static(failing)(tensor(POS, grad=False))
     assert log == {"calls": 0}
     assert weight.tolist() == pytest.approx(POS)
+
+
+@refused("needs a gradient")
+def test_stop_gradient_that_depends_on_the_path(x):
+    w = x.detach()
+    w.stop_gradient = False
+    y = w * 2 if x.sum() > 0 else x
+    return (y + 1).stop_gradient  # here

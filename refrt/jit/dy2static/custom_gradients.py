@@ -1,4 +1,4 @@
-"""PyLayers and gradient hooks in a trace. Both become a `pylayer` node with a forward and a backward region."""
+"""PyLayers and gradient hooks in a trace. Both become a node with a forward and a backward region."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _emit(
 def _trace_backward(
     trace: Trace, label: str, inputs: list[Value], outputs: list[Value], backward: Backward, roots: Any
 ) -> tuple[Region, list[int]]:
-    """It is traced with gradients on, and their marks are dropped unless somebody asks for a second derivative."""
+    """Gradients are on while it is traced, in case somebody asks for a second derivative."""
     region = Region()
     gradients = [Tensor(region.add_argument(y.type, not y.type.is_float)) for y in outputs]
     handlers, trace.handlers = trace.handlers, []  # The backward runs long after any `try` has ended.
@@ -105,7 +105,7 @@ def _trace_backward(
 
 
 def trace_hook(trace: Trace, tensor: Tensor, hook: Callable[[Tensor], Any]) -> None:
-    """A hook sees the gradient from all uses of the tensor, even earlier ones. So its node goes before those."""
+    """A hook sees the gradient from all uses of the tensor, so its node goes before the earlier ones too."""
     value, region = before_hooks(trace.value(tensor)), trace.builder.region
     if value.producer is None or value in trace.leaves or value.region is not region:
         refuse(

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from refrt.core import Scalar, Tensor, assign
+from refrt.core import Parameter, Scalar, Tensor, assign
 from refrt.core.grad_mode import GradMode
 from refrt.core.tape import FREED, Step, Track
-from refrt.core.views import View, base_of
+from refrt.core.views import base_of, view_from
 from refrt.ir import Location, Role, TensorType, Value
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.recorder import FullTrace
@@ -18,6 +18,7 @@ from refrt.jit.dy2static.state.contents import SEQUENCES, Contents, contents, in
 from refrt.jit.dy2static.state.guards import Miss, shares_base
 from refrt.jit.dy2static.state.journal import OVERRIDE
 from refrt.jit.dy2static.state.markers import UNBOUND
+from refrt.jit.dy2static.state.tracer import suspended
 from refrt.jit.dy2static.values.assemble import Assembler
 from refrt.jit.dy2static.values.frozen import Freezer, Leaf
 from refrt.ops.marks import DETACH
@@ -54,6 +55,12 @@ class Finisher(Assembler):
 
     def leaf(self, leaf: Leaf) -> str:
         """A tensor that is a leaf, or whose graph is spent, needs no backward program."""
+        if isinstance(leaf.original, Parameter):
+            refuse(
+                "A parameter that is made in converted code cannot outlive it.",
+                "make it in `__init__`",
+                self.at,
+            )
         self.leaves.append(leaf)
         if leaf.value not in self.spent and not self._is_own_leaf(leaf):
             return super().leaf(leaf)
@@ -101,7 +108,9 @@ class Finisher(Assembler):
         """The program treats its inputs as separate, so a write to one would not show in a view of it."""
         guards = self.trace.guards
         inputs = [guards.sources[key].held for key in self.trace.stand_ins]
-        if shares_base(written, inputs):
+        with suspended():
+            is_shared = shares_base(written, inputs)
+        if is_shared:
             refuse(
                 "One input is changed in place, and another is a view of it.", "`clone()` the view", self.at
             )
@@ -153,12 +162,7 @@ class Finisher(Assembler):
                 continue
             base = base_of(leaf.original)
             if base is not leaf.original and (self.trace.is_outsider(base) or id(base) in self.freeze.done):
-                link = partial(
-                    View.of,
-                    route=view.route,
-                    passes_gradient=view.passes_gradient,
-                    is_detached=view.held is not base,
-                )
+                link = partial(view_from, steps=view.route.steps(), passes_gradient=view.passes_gradient)
                 self.code.lines.append(
                     f"{self.variables[leaf]}._view = {self.code.constant(link)}({self.expression(base)})"
                 )

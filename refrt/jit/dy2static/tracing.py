@@ -28,7 +28,7 @@ TRACING = threading.RLock()
 class Traced(NamedTuple):
     program: Program
     check: Callable[..., Any]
-    """`check(function, args, kwargs)` gives a `Miss`, or the program's inputs and what `finish` needs."""
+    """`check(function, args, kwargs)` gives a `Miss`, or the inputs, the parameters and what `finish` needs."""
     finish: Callable[..., Any]
     """`finish(outputs, objects)` makes the function's writes, and builds its result."""
     counters: frozenset[str]
@@ -100,7 +100,8 @@ def _run(trace: FullTrace, function: Any, args: Any, kwargs: Any, declared: Mapp
         argument.name = trace.paths.get(id(tensor), argument.name)
     roles: list[Role] = ["input" if k < count else "parameter" for k in range(len(body.arguments))]
     program = remove_dead_code(Program(at.function, body, tuple(roles), finisher.roles))
-    check = trace.guards.function([getter for _, getter in trace.inputs], finisher.objects)
+    getters = [getter for _, getter in trace.inputs]
+    check = trace.guards.function(getters[:count], getters[count:], finisher.objects)
     traced = Traced(program, check, finish, frozenset(finisher.assigned))
     return Tracing(traced, [tensor for tensor, _ in trace.inputs], finisher.freeze(result))
 
@@ -131,7 +132,8 @@ def _guard_call(trace: FullTrace, function: Any, args: Any, kwargs: Any, declare
     kwargs = {key: argument(x, f"kwargs[{guards.code.constant(key)}]", key) for key, x in kwargs.items()}
     for expression, value in _switches().items():
         guards.require(
-            f"{expression} == {guards.code.constant(value)}", Miss(expression.partition(".")[2], str(value))
+            f"{expression} is {(name := guards.code.constant(value))} or {expression} == {name}",
+            Miss(expression.partition(".")[2], str(value)),
         )
     guards.note(function, "function", "self.forward" if inspect.ismethod(function) else "function")
     if hasattr(owner := getattr(function, "__self__", None), "named_sublayers"):

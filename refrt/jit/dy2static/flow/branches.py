@@ -50,7 +50,7 @@ def if_(test: Any, then: Thunk, otherwise: Thunk = lambda: None) -> Any:
 
 
 def _after_raising(trace: Trace, condition: Value, first: Arm, second: Arm) -> Any:
-    """If one arm always raises, then getting past the `if` means that the other ran. So it needs no region."""
+    """If one arm always raises, getting past the `if` means that the other ran. So that needs no region."""
     builder = trace.at_user()
     if first.error and second.error:
         emit_if(builder, condition, first.region, second.region)

@@ -17,7 +17,6 @@ from refrt.jit.dy2static.state.markers import Poison
 from refrt.jit.dy2static.state.tracer import Trace, current_trace
 from refrt.jit.dy2static.values.protocols import iterable
 from refrt.jit.dy2static.values.sequences import Counted, counted, counted_range, is_counted
-from refrt.jit.dy2static.values.tensor_list import extend
 from refrt.passes.structure import emit_while
 
 MAX_ATTEMPTS = 12
@@ -157,12 +156,3 @@ def _remaining_range(iterator: Iterator[Any]) -> range | None:
         _, (whole,), *consumed = recipe
         return whole[next(iter(consumed), 0) :]
     return None
-
-
-def comprehend(items: Any, comprehension: Callable[[Any], Any]) -> Any:
-    """A comprehension over something of run-time length is a loop that appends."""
-    if not is_counted(items):
-        return comprehension(items)
-    from_each: list[Any] = []
-    for_(items, lambda item: extend(from_each, list(comprehension([item]))))
-    return from_each

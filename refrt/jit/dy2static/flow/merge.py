@@ -52,7 +52,7 @@ class Merger:
         if x is y or (is_atom(x) and same_atom(x, y)):
             self.outline.append("same")
             return x
-        # Equal numbers are often one object by chance. Sharing their value would only make loops slow to settle.
+        # Numbers are equal by chance. Sharing one value between them would make loops slow to settle.
         key = (len(self._done), None) if is_atom(x) and is_atom(y) else (a, b)
         if key in self._done:  # Two names for one object on both paths are still two names for one object.
             self.outline.append(self._done[key][0])
@@ -131,6 +131,8 @@ class Merger:
             with self.trace.builder.inside(arm.region):
                 values.append(self._as_value(side, type))
         joined = self._join(*values)
+        if values[0].stop_gradient != values[1].stop_gradient and a.original is not NOTHING is not b.original:
+            self.trace.partly_tracked.add(joined)
         if isinstance(a.original, Value):
             if a.original in self.trace.leaves and b.original in self.trace.leaves:
                 self.trace.leaves[joined] = self.trace.leaves[a.original]

@@ -44,7 +44,7 @@ class Outcome:
         self.entries = [change.merged(self.merger) for change in changes]
 
     def commit(self, values_belong_to: Node | Region) -> None:
-        """Define the joined values as a node's results or a region's arguments, and update Python's objects."""
+        """Make the joined values a node's results or a region's arguments, and update Python's objects."""
         joined: list[Value] = self.merger.joined
         if isinstance(values_belong_to, Region):
             values_belong_to.arguments, producer, region = list(joined), None, values_belong_to

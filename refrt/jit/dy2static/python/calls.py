@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, WrapperDescriptorType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -15,14 +24,15 @@ from refrt.autograd import PyLayer, PyLayerContext
 from refrt.core import Tensor, control
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.python import access
+from refrt.jit.dy2static.python.list_methods import METHODS as LIST_METHODS
 from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS, text
+from refrt.jit.dy2static.rewriting.convert import rewritten
 from refrt.jit.dy2static.state.contents import CONTAINERS
 from refrt.jit.dy2static.state.host import is_generator, is_output, is_unseeded_generator, require_repeatable
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND
 from refrt.jit.dy2static.state.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
-from refrt.jit.dy2static.state.tracer import current_trace
-from refrt.jit.dy2static.values import tensor_list
+from refrt.jit.dy2static.state.tracer import current_trace, suspended
 from refrt.jit.dy2static.values.effects import call_later
 from refrt.jit.dy2static.values.functions import call_unconverted, convert_function
 from refrt.jit.dy2static.values.protocols import class_member, explain_failure, iterable, special
@@ -82,16 +92,14 @@ def call(function: Any) -> Function:
     if type(function) is partial:
         inner, args, kwargs = (access.get(function, name) for name in ("func", "args", "keywords"))
         return partial(call(inner), *use(args), **use(kwargs))
-    if (
-        type(function) is WrapperDescriptorType
-        or hasattr(function, "__objclass__")
-        and not hasattr(function, "__self__")
-    ):
+    if type(function) in (WrapperDescriptorType, MethodDescriptorType):  # Such as `object.__setattr__`.
         return lambda owner, *args, **kwargs: call(function.__get__(owner))(*args, **kwargs)
     if type(function) in (BuiltinFunctionType, MethodWrapperType) and not is_fixed(function):
         return partial(_builtin_method, function, function.__self__)
     if hasattr(type(function), "dygraph_function"):  # A converted function inside another is just inlined.
         return call(access.get(function, "function"))
+    if hasattr(type(function), "cache_clear"):
+        return partial(_remembering, function)
     return special(function, "__call__") or partial(_unconverted, expose(function))
 
 
@@ -101,14 +109,22 @@ def _unconverted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
             "An unseeded host random generator would be frozen into the program.",
             "use `paddle.rand` and its kin",
         )
-    if (
-        type(function).__module__ == "functools"
-    ):  # Such as `lru_cache`, which hides the function that it calls.
-        expose(getattr(function, "__wrapped__", None))
     try:
         return call_unconverted(function, *args, **kwargs)
     except TypeError as error:
         return explain_failure(error, *args)
+
+
+def _remembering(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """An `lru_cache` must not keep a traced tensor, so the function runs eagerly or without its cache."""
+    guards = current_trace().guards
+    if not is_atom((*args, *kwargs.values())):
+        return call(function.__wrapped__)(*args, **kwargs)
+    lookup = partial(function, *args, **kwargs)
+    with suspended():
+        result = lookup()
+    guards.note(result, f"{guards.code.constant(lookup)}()", function.__name__)
+    return result
 
 
 def _output(function: Function, /, *args: Any, **kwargs: Any) -> None:
@@ -150,7 +166,8 @@ def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     if constructor := special(cls, "__call__"):  # From a metaclass.
         return constructor(*args, **kwargs)
     initialiser, new = class_member(cls, "__init__"), class_member(cls, "__new__")
-    if hasattr(cls, "_fields") or (issubclass(cls, BaseException) and not is_users_function(initialiser)):
+    only_holds = hasattr(cls, "_fields") or cls is SimpleNamespace or _is_plain_dataclass(cls, initialiser)
+    if only_holds or (issubclass(cls, BaseException) and not is_users_function(initialiser)):
         return cls(*args, **kwargs)
     if not is_users_function(initialiser) or issubclass(cls, Tensor):
         return _unconverted(expose(cls), *args, **kwargs)
@@ -159,6 +176,11 @@ def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(instance, cls):
         convert_function(initialiser)(instance, *args, **kwargs)
     return instance
+
+
+def _is_plain_dataclass(cls: type, initialiser: Any) -> bool:
+    is_generated = is_users_function(initialiser) and rewritten(initialiser) is None
+    return is_generated and dataclasses.is_dataclass(cls) and not hasattr(cls, "__post_init__")
 
 
 def _builtin_method(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -180,14 +202,9 @@ def _builtin_method(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> An
 
 def _container_method(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name, trace = method.__name__, current_trace()
-    if is_grown(owner) and name in tensor_list.METHODS:
-        return getattr(tensor_list.TensorList(owner), name)(*args)
-    if (
-        type(owner) is list and name == "append"
-    ):  # It does not look at what is there, so a log needs no guard.
-        trace.require_sound(owner)
-    else:
-        use(owner)
+    if type(owner) is list and (name in ("append", "extend") or (is_grown(owner) and name in LIST_METHODS)):
+        return LIST_METHODS[name](owner, *args)
+    use(owner)
     if name not in _READING_METHODS and not isinstance(owner, tuple):
         trace.will_write(owner)
     if name in ("extend", "update", "extendleft"):

@@ -14,14 +14,16 @@ from refrt.core.operators import cast, elementwise
 from refrt.ir import FLOAT64, INT64
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.flow.branches import if_, truth
-from refrt.jit.dy2static.flow.loops import comprehend, for_
+from refrt.jit.dy2static.flow.loops import for_
 from refrt.jit.dy2static.python import access
+from refrt.jit.dy2static.python.arithmetic import binary
+from refrt.jit.dy2static.python.list_methods import joined
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Maybe, Text
 from refrt.jit.dy2static.state.reading import expose, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values import protocols, sequences
-from refrt.jit.dy2static.values.protocols import binary, iterable, special
+from refrt.jit.dy2static.values.protocols import iterable, special
 from refrt.jit.dy2static.values.sequences import is_counted
 from refrt.ops import pointwise
 
@@ -69,7 +71,7 @@ def _combine(builtin: Any, *args: Any, **kwargs: Any) -> Any:
 @replaces(list, tuple, set, frozenset, iter)
 def _collect(builtin: Any, *args: Any) -> Any:
     if builtin is list and args and is_counted(args[0]):
-        return comprehend(args[0], list)
+        return joined(args[0])
     return builtin(*map(iterable, args[:1]), *args[1:])
 
 

@@ -67,7 +67,7 @@ def _rewrite(tree: ast.FunctionDef, code: CodeType) -> Rewritten:
 
     outliner = Outliner(fresh, desugar.globals)
     body = outliner.block(tree.body)
-    # `x: object` makes `x` a variable of this function without binding it, so Python still reports unbound reads.
+    # `x: object` makes `x` a variable here without binding it, so Python still reports unbound reads.
     shared = [
         ast.parse(f"{name}: object").body[0] for name in sorted(outliner.shared & variables - parameters)
     ]
@@ -86,6 +86,8 @@ def _renamed(code: CodeType, original: CodeType, ours: set[str]) -> CodeType:
     constants = tuple(
         _renamed(inner, original, ours) if isinstance(inner, CodeType) else inner for inner in code.co_consts
     )
-    if code.co_name in ours or code.co_name == "<converted>":
-        return code.replace(co_name=original.co_name, co_qualname=original.co_qualname, co_consts=constants)
-    return code.replace(co_consts=constants)
+    _, _, inner_name = code.co_qualname.partition("<converted>")
+    for name in ours:
+        inner_name = inner_name.replace(f".<locals>.{name}.", ".").removesuffix(f".<locals>.{name}")
+    name = original.co_name if code.co_name in ours or code.co_name == "<converted>" else code.co_name
+    return code.replace(co_name=name, co_qualname=original.co_qualname + inner_name, co_consts=constants)

@@ -12,7 +12,7 @@ bodies share the function's own variables, so with a Python test they behave exa
 from __future__ import annotations
 
 import ast
-from typing import Any
+from typing import Any, cast
 
 from refrt.jit.dy2static.rewriting import syntax
 from refrt.jit.dy2static.rewriting.jumps import escaping_jumps
@@ -109,14 +109,28 @@ class Outliner(syntax.ScopeTransformer):
         operands = [self.visit(node.left), self.visit(node.comparators[0])]
         return generated(ast.Call(thunk(both, node, left, middle), operands, []), node)
 
+    def visit_Call(self, node: ast.Call) -> Any:
+        """`sum` and `list` take every item at once, so a list will do, and a tensor can filter a list."""
+        match node.func, node.args:
+            case ast.Name("sum" | "list"), [ast.GeneratorExp(item, parts) as first, *_] if parts[-1].ifs:
+                node.args[0] = ast.copy_location(ast.ListComp(item, parts), first)
+        return self.generic_visit(node)
+
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         """The comprehension becomes a function of its source, so that a traced loop can feed it."""
-        self.generic_visit(node)
         if not _can_wait([node]):
-            return node
-        items, first = self.fresh("items"), node.generators[0]
+            return self.generic_visit(node)
+        first, last = node.generators[0], node.generators[-1]
+        filters = last.ifs if isinstance(node, ast.ListComp) else []
+        last.ifs = last.ifs[len(filters) :]
+        self.generic_visit(node)
+        items, result = self.fresh("items"), cast(ast.expr, node)
         source, first.iter = first.iter, load(items)
-        return runtime_call("comprehend", node, source, thunk(node, node, items))
+        if filters:
+            pair = [self.test(ast.copy_location(ast.BoolOp(ast.And(), filters), node)), thunk(node.elt, node)]
+            candidates = ast.GeneratorExp(ast.Tuple(pair, ast.Load()), node.generators)
+            result = runtime_call("kept", node, candidates)
+        return runtime_call("comprehend", node, source, thunk(result, node, items))
 
     visit_GeneratorExp = visit_ListComp
 

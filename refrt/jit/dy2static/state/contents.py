@@ -1,4 +1,4 @@
-"""Every mutable thing as a dict of its contents, so that one piece of code can save, restore and merge all."""
+"""Every mutable thing as a dict of its contents, so that one piece of code can save and merge them all."""
 
 from __future__ import annotations
 

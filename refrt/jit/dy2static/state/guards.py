@@ -8,6 +8,7 @@ objects, so it sees a replaced weight, and keeps no Layer alive.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -55,7 +56,7 @@ class Guards:
         )
         self.code.names.update(array=np.array, UNBOUND=UNBOUND, shares_base=shares_base)
         self.sources: dict[int, Source] = {}
-        self._distinct: list[str] = []
+        self._by_class: dict[type, list[str]] = {}
         self._done: set[Any] = set()
 
     def require(self, condition: str, miss: Miss) -> None:
@@ -106,7 +107,7 @@ class Guards:
             return
         self.require(f"type({name}) is {self.code.constant(type(x))}", Miss(path, f"a {type(x).__name__}"))
         if not isinstance(x, tuple | CellType):
-            self._distinct.append(name)
+            self._by_class.setdefault(type(x), []).append(name)
 
     def note_entry(self, owner: Any, key: Any, x: Any) -> None:
         """The trace read one attribute, item or variable of `owner`, which may be UNBOUND."""
@@ -133,7 +134,7 @@ class Guards:
         return f"{variable}[{int(key)}]", f"{path}[{key}]"
 
     def note_contents(self, owner: Any, items: Contents) -> None:
-        """The trace may have looked at all of `owner`: its length, its keys and their order, and its items."""
+        """The trace may have looked at all of `owner`: its length, its keys in order, and its items."""
         if not self._is_new(("contents", id(owner))):
             return
         variable, path, _ = self.sources[id(owner)]
@@ -142,7 +143,11 @@ class Guards:
         elif isinstance(owner, set):
             self.require(f"{variable} == {self.code.constant(set(items))}", Miss(path, "the same set"))
         elif isinstance(owner, dict):
-            self._note_sequence(tuple(items), f"tuple({variable})", f"the keys of {path}")
+            self._note_sequence(
+                tuple(items),
+                variable if is_atom(tuple(items)) else f"tuple({variable})",
+                f"the keys of {path}",
+            )
             for key, x in items.items():
                 self.note_entry(owner, key, x)
         else:
@@ -152,6 +157,9 @@ class Guards:
         return ("contents", id(owner)) in self._done
 
     def _note_sequence(self, items: tuple[Any, ...], expression: str, path: str) -> None:
+        if all(type(item) is str for item in items):  # Keys, mostly. For strings, `==` is exact enough.
+            self.require(f"tuple({expression}) == {self.code.constant(items)}", Miss(path, str(items)))
+            return
         if is_atom(items):
             self.note(items, f"tuple({expression})", path)
             return
@@ -173,7 +181,8 @@ class Guards:
         self.code.lines.append(f"if {variable}._view is not None: {variable}._current()")
         data = self.code.bind(f"{variable}._data")
         if type.is_static:
-            fits = f"{data}.shape == {type.shape!r} and {data}.dtype == {constant(type.dtype)}"
+            dtype = constant(type.dtype)
+            fits = f"{data}.shape == {type.shape!r} and ({data}.dtype is {dtype} or {data}.dtype == {dtype})"
         else:
             fits = f"{constant(type)}.admits({variable}.type)"
         self.require(fits, Miss(path, str(type)))
@@ -183,20 +192,22 @@ class Guards:
             f"{variable}._track is{'' if stops else ' not'} None", Miss(f"{path}.stop_gradient", str(stops))
         )
 
-    def function(self, inputs: list[str], objects: list[str]) -> Callable[..., Any]:
-        """`check(function, args, kwargs)` gives a `Miss`, or the program's inputs and the objects to write to."""
-        if len(names := self._distinct) > 1:
-            apart = (
-                " is not ".join(names)
-                if len(names) == 2
-                else f"len({{*map(id, ({', '.join(names)}))}}) == {len(names)}"
-            )
-            self.require(apart, Miss("some object", "separate from the others"))
-        result = f"return [{', '.join(inputs)}], ({''.join(f'{name}, ' for name in objects)})"
+    def function(self, inputs: list[str], parameters: list[str], objects: list[str]) -> Callable[..., Any]:
+        """`check(function, args, kwargs)` gives a `Miss`, or the values of these lists of expressions."""
+        for cls, names in self._by_class.items():
+            if len(names) > 1:
+                self.require(_all_separate(names), Miss(f"each {cls.__name__}", "a separate object"))
+        result = f"return [{', '.join(inputs)}], [{', '.join(parameters)}], [{', '.join(objects)}]"
         lost = self.code.constant(Miss("some attribute, item or variable", "there"))
         lines = ["try:", *(f"    {line}" for line in (*self.code.lines, result))]
         lines += ["except (AttributeError, LookupError, ValueError):", f"    return {lost}"]
         return self.code.function("check", "function, args, kwargs", lines)
+
+
+def _all_separate(names: list[str]) -> str:
+    if len(names) > 4:
+        return f"len({{*map(id, ({', '.join(names)}))}}) == {len(names)}"
+    return " and ".join(f"{a} is not {b}" for a, b in itertools.combinations(names, 2))
 
 
 def _same_array(a: np.ndarray, b: np.ndarray) -> bool:

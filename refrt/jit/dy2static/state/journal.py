@@ -43,7 +43,7 @@ class Journal:
         self.overrides: dict[int, Poison | Grown] = {}
         """For objects whose Python contents no longer tell the truth, what does."""
         self.holders: dict[int, Any] = {}
-        """The object behind each `__dict__` that the code has asked for. A write to one is a write to the other."""
+        """The object behind each `__dict__` that the code has asked for."""
         self.consumed: list[tuple[Any, Location]] = []
         """Iterators and arrays that were changed, which the journal cannot undo."""
         self._held: list[Any] = []

@@ -51,7 +51,7 @@ def is_fixed(x: Any) -> bool:
     if type(x) is BuiltinFunctionType:
         return x.__self__ is None or isinstance(x.__self__, _FIXED)
     if type(x) is FunctionType:
-        return not is_convertible_file(x.__code__.co_filename) and not hasattr(x, "__wrapped__")
+        return not is_convertible_file(x.__code__.co_filename) and is_fixed(getattr(x, "__wrapped__", print))
     return isinstance(x, _FIXED)
 
 

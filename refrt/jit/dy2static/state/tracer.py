@@ -41,6 +41,8 @@ class Trace:
         """The traced handle of each tensor from outside. The real one is never written to."""
         self.leaves: dict[Value, Tensor] = {}
         """Whose `.grad` collects the gradient of these values."""
+        self.partly_tracked: set[Value] = set()
+        """The merged values that need a gradient on one path only."""
         self.pylayers: dict[Region | None, Node] = {}
         """The node of each PyLayer's forward region."""
         self.varying: set[str] = set()
@@ -199,6 +201,20 @@ class Trace:
         value = self.value(tensor)
         self.guard_leafness(tensor)
         return value.stop_gradient or value in self.leaves
+
+    def is_marked_on_every_path(self, tensor: Tensor) -> bool:
+        """Is `stop_gradient` the same whichever way the branches and loops go?"""
+        pending, seen = [self.value(tensor)], set(self.partly_tracked)
+        if pending[0].stop_gradient:
+            return True
+        while pending:
+            value = pending.pop()
+            if not value.stop_gradient and value not in seen:
+                if value.producer is None or value in self.leaves:
+                    return True
+                seen.add(value)
+                pending += value.producer.operands
+        return False
 
     def guard_leafness(self, tensor: Tensor) -> None:
         if tensor._track is not None:

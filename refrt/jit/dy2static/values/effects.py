@@ -21,7 +21,7 @@ def raise_unless(trace: Trace, holds: Value, error: BaseException) -> None:
         isinstance(error, caught()) for caught in trace.handlers
     ):
         refuse(
-            f"A tensor decides whether this raises {type(error).__name__}, and an enclosing `try` would catch it.",
+            f"A tensor decides whether this raises {type(error).__name__}, and a `try` would catch it.",
             "use an `if` in place of the exception",
             at,
         )

@@ -12,8 +12,8 @@ from refrt.core import Tensor
 from refrt.core.grad_mode import GradMode, InGradMode
 from refrt.jit.dy2static.rewriting.convert import converted
 from refrt.jit.dy2static.state.host import require_repeatable
-from refrt.jit.dy2static.state.kinds import is_users_function, may_be_rewritten
-from refrt.jit.dy2static.state.reading import DEFAULTS, expose, guard_entry, is_grown, use
+from refrt.jit.dy2static.state.kinds import is_fixed, is_users_function, may_be_rewritten
+from refrt.jit.dy2static.state.reading import DEFAULTS, expose, guard_attributes, guard_entry, is_grown, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values.tensor_list import TensorList
 
@@ -25,14 +25,16 @@ _CONTEXT_MANAGER = contextlib.contextmanager(print).__code__  # type: ignore[arg
 def convert_function(function: Any) -> Callable[..., Any]:
     trace = current_trace()
     code = getattr(function, "__code__", None)
-    if code is _IN_GRAD_MODE or code is _CONTEXT_MANAGER:
+    if code is _CONTEXT_MANAGER:
         inner = guard_entry(trace, function, "__wrapped__", function.__wrapped__)
-        if code is _CONTEXT_MANAGER:
-            return contextlib.contextmanager(convert_function(inner))
-        decorated: InGradMode = function.__closure__[0].cell_contents
-        return partial(decorated.run, convert_function(inner))
+        return contextlib.contextmanager(convert_function(inner))
+    if code is _IN_GRAD_MODE:
+        (cell,) = function.__closure__
+        decorated: InGradMode = guard_entry(trace, cell, "cell_contents", cell.cell_contents)
+        guard_attributes(trace, decorated)
+        return partial(decorated.run, convert_function(decorated.function))
     if not is_users_function(function):
-        return partial(call_unconverted, function)
+        return partial(call_unconverted, function if is_fixed(function) else expose(function))
     rewritten = converted(function) if may_be_rewritten(function) else None
     if rewritten is None:
         return partial(call_unconverted, expose(function))

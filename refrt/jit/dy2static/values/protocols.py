@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import operator
 from collections.abc import Iterator
 from types import MethodType
 from typing import Any
@@ -11,14 +10,14 @@ from typing import Any
 from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import ESCAPES, refuse
 from refrt.jit.dy2static.state.contents import CONTAINERS
-from refrt.jit.dy2static.state.kinds import is_atom, is_users_function
-from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Text
-from refrt.jit.dy2static.state.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
+from refrt.jit.dy2static.state.kinds import is_users_function
+from refrt.jit.dy2static.state.markers import UNBOUND, Text
+from refrt.jit.dy2static.state.reading import consume, expose, is_grown, settle, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values.effects import catching
 from refrt.jit.dy2static.values.functions import convert_function
 from refrt.jit.dy2static.values.sequences import Counted, counted
-from refrt.jit.dy2static.values.tensor_list import TensorList, extend
+from refrt.jit.dy2static.values.tensor_list import TensorList
 
 
 def class_member(cls: type, name: str, after: type | None = None) -> Any:
@@ -50,7 +49,7 @@ def length(x: Any) -> Any:
     if isinstance(x, Tensor) and x.ndim or isinstance(x, Counted) or is_grown(x):
         return counted(x).length()
     method = special(x, "__len__")
-    return method() if method else len(_looked_at(x))
+    return method() if method else len(looked_at(x))
 
 
 def truth_of_object(x: Any) -> Any:
@@ -62,7 +61,7 @@ def truth_of_object(x: Any) -> Any:
         return x
     if isinstance(x, Counted) or is_grown(x):
         return length(x)
-    return bool(_looked_at(x)) if hasattr(x, "__len__") or hasattr(x, "__bool__") else True
+    return bool(looked_at(x)) if hasattr(x, "__len__") or hasattr(x, "__bool__") else True
 
 
 def iterable(x: Any) -> Any:
@@ -72,14 +71,14 @@ def iterable(x: Any) -> Any:
     if isinstance(x, Iterator):
         consume(x)
         return x
-    return x if isinstance(x, Counted) else _looked_at(x)
+    return x if isinstance(x, Counted) else looked_at(x)
 
 
 def mapping(x: Any) -> Any:
-    return _looked_at(settle(x))
+    return looked_at(settle(x))
 
 
-def _looked_at(x: Any) -> Any:
+def looked_at(x: Any) -> Any:
     """A builtin container only looks at itself. Anything else may look anywhere."""
     return use(x) if isinstance(x, CONTAINERS) or type(x).__module__ == "builtins" else expose(x)
 
@@ -100,97 +99,6 @@ def context(manager: Any) -> Iterator[Any]:
         entered = enter()
         stack.push(lambda kind, error, where: leave(kind, error, where) and not isinstance(error, ESCAPES))
         yield entered
-
-
-def binary(name: str, a: Any, b: Any) -> Any:
-    """`a + b`, `a < b` and the like."""
-    if not (isinstance(a, Tensor | int | float) and isinstance(b, Tensor | int | float)):
-        a, b = _stretched(a, b), _stretched(b, a)
-        if name == "add" and type(a) is list is type(b) and is_grown(a):
-            return _grown_copy(a, b)
-        if _makes_text(name, a, b):
-            return Text(getattr(operator, name), a, snapshot(b))
-        for method, other in (special(a, f"__{name}__"), b), (special(b, f"__r{name}__"), a):
-            if method and (result := method(other)) is not NotImplemented:
-                return result
-        a, b = (use(x) if type(x) in (list, tuple) and name in ("add", "mul") else expose(x) for x in (a, b))
-    try:
-        return getattr(operator, f"__{name}__")(a, b)
-    except TypeError as error:
-        return explain_failure(error, a, b)
-
-
-def _makes_text(name: str, a: Any, b: Any) -> bool:
-    if name == "mod":
-        return isinstance(a, str | Text) and is_symbolic((a, b))
-    return name == "add" and Text in (type(a), type(b))
-
-
-def _stretched(x: Any, other: Any) -> Any:
-    """Beside a tensor of its shape, `total = 0` is as good as a tensor of zeros."""
-    is_number_or_tensor = type(x) is Maybe and isinstance(x.otherwise, int | float)
-    return (
-        x.value
-        if is_number_or_tensor and isinstance(other, Tensor) and x.value.type == other.type
-        else settle(x)
-    )
-
-
-def _grown_copy(a: list[Any], b: list[Any]) -> list[Any]:
-    trace, copy = current_trace(), list(a)
-    trace.journal.override(copy, trace.journal.overrides[id(a)])
-    extend(copy, b)
-    return copy
-
-
-def augment(name: str, a: Any, b: Any) -> Any:
-    """`a += b` and the like."""
-    if isinstance(a, Tensor | Maybe) or is_atom(a) or not hasattr(a, f"__i{name}__"):
-        return binary(name, a, b)
-    if method := special(a, f"__i{name}__"):
-        return method(b)
-    if type(a) is list and name == "add":
-        extend(a if is_grown(a) else use(a), list(iterable(b)))
-        return a
-    current_trace().will_write(use(a)) if isinstance(a, CONTAINERS) else consume(a)
-    return getattr(operator, f"__i{name}__")(a, expose(b))
-
-
-def is_(a: Any, b: Any) -> Any:
-    for x, other in ((a, b), (b, a)):
-        if type(x) is Maybe and x.otherwise is None and other is None:
-            current_trace().doubts_read.add(id(x))
-            return x.present ^ True
-    a, b = settle(a), settle(b)
-    for x, other in ((a, b), (b, a)):
-        if isinstance(other, bool) and isinstance(x, Scalar):
-            return x.python_type is bool and x == other
-    trace = current_trace()
-    a, b = (
-        trace.handle(x) if isinstance(x, Tensor) and a is not None and b is not None else x for x in (a, b)
-    )
-    if any(twin is b for twin in trace.twins.others(a)):
-        refuse(
-            "An earlier branch or loop on a tensor decides whether these are one object.",
-            "keep a flag instead",
-        )
-    return a is b
-
-
-def in_(x: Any, items: Any) -> Any:
-    x, items = settle(x), settle(items)
-    if method := special(items, "__contains__"):
-        return method(x)
-    if (
-        isinstance(x, Tensor)
-        and isinstance(items, list | tuple | range | set | frozenset)
-        and is_atom(tuple(use(items)))
-    ):
-        found: Any = False
-        for item in items if isinstance(x, Scalar) or not isinstance(items, set | frozenset) else ():
-            found = found | (x == item).item() if isinstance(item, int | float) else found
-        return found
-    return (x if isinstance(items, dict | set) else expose(x)) in _looked_at(items)
 
 
 def explain_failure(error: Exception, *operands: Any) -> Any:

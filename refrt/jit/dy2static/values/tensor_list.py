@@ -6,7 +6,6 @@ with an IR list, and converted code works on it through a `TensorList`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from refrt.core import Scalar, Tensor, apply, constant
@@ -16,7 +15,7 @@ from refrt.core.views import base_of
 from refrt.ir import INT64, ListType, join, user_location
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.state.markers import Grown, Poison
-from refrt.jit.dy2static.state.reading import is_grown, settle, use
+from refrt.jit.dy2static.state.reading import settle, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.ops import Primitive, lists
 
@@ -77,15 +76,7 @@ class TensorList:
     def append(self, item: Any) -> None:
         self._change(lists.LIST_APPEND, self._admitted(item))
 
-    def extend(self, items: Iterable[Any]) -> None:
-        for item in use(items):
-            self.append(item)
-
-    def pop(self, index: Any = -1) -> Tensor:
-        if type(index) is not int or index != -1:
-            refuse(
-                "Only the last item can be popped from a list of run-time length.", "keep an index instead"
-            )
+    def pop(self) -> Tensor:
         item = self[-1]
         self._change(lists.LIST_POP)
         return item
@@ -98,13 +89,7 @@ class TensorList:
         use(self.owner)  # It refuses.
 
 
-METHODS = ("append", "extend", "pop")
 _ONE_KIND = "keep only numbers, or only tensors of one dtype and rank, in the list"
-
-
-def extend(owner: list[Any], items: list[Any]) -> None:
-    current_trace().will_write(owner)
-    (TensorList(owner) if is_grown(owner) else owner).extend(items)
 
 
 def _as_tensor(item: Any) -> Tensor:
@@ -120,8 +105,6 @@ def _is_float(number: Any) -> bool:
 
 
 def _position(index: Any) -> Tensor:
-    if isinstance(index, slice):
-        refuse("A tensor decides the length of this list or slice.", "`stack` the list, and slice the tensor")
     if _as_tensor(index).dtype.kind == "f":
         raise TypeError("list indices must be integers or slices, not float")
     return cast(Scalar.of(index) if isinstance(index, Tensor) and index.ndim else index, INT64)
