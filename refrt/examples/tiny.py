@@ -33,7 +33,7 @@ class TinyNet(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         h = self.embed(x)
         if x.mean() > 0:  # Both arms are kept.
-            h = paddle.exp(h)
+            h = paddle.tanh(h)
         else:
             h = h * 2
         while h.max() > 0.9:  # Data decides how often.

@@ -29,7 +29,7 @@ def folder(tmp_path, monkeypatch):
         ("--stage fused", "fused kernel"),
         ("--stage inlined --against traced", "+ matmul"),
         ("--depth 0", "box3d"),
-        ("--focus head", "forward: head"),
+        ("--focus head", "TinyNet: forward, head"),
     ],
 )
 def test_draw(options, words):

@@ -29,7 +29,7 @@ def test_regions_are_nested_frames(tiny):
     root = Sketch(tiny.forward, "").diagram().root
     branch, loop, pylayer = (child for child in root.children if isinstance(child, Frame))
     arms = {arm.title: [box.title for box in arm.boxes] for arm in branch.children if arm.kind == "arm"}
-    assert arms == {"then": ["exp"], "else": ["multiply(·, 2)"]}
+    assert arms == {"then": ["tanh"], "else": ["multiply(·, 2)"]}
     assert [name(box) for box in loop.boxes if box.kind == "carried"] == ["h", "trips"]
     assert (branch.title, loop.title, pylayer.title) == (
         "if x.mean() > 0",
@@ -49,7 +49,7 @@ def test_a_loop_feeds_each_carried_value_back(tiny):
 
 def test_values_without_gradient_look_different(tiny):
     kinds = {box.title: box.kind for box in Sketch(tiny.forward, "").diagram().root.boxes}
-    assert (kinds["clip"], kinds["exp"]) == ("no_grad", "op")
+    assert (kinds["clip"], kinds["tanh"]) == ("no_grad", "op")
 
 
 def test_forward_has_names_and_types_but_no_constant_boxes(tiny):

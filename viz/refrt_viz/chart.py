@@ -70,7 +70,7 @@ class Chart:
         """Like a commit graph: the first branch is the trunk, which the others leave and rejoin."""
         working = [step for step in self.steps if step.branch is not None]
         awaited = {earlier for step in working for earlier in step.after}
-        tracks = []
+        tracks: list[list[tuple[float, float]]] = []
         for step in working:
             x, y = BRANCH_WIDTH * (step.branch or 0), self.y[step]
             tracks += [
@@ -119,7 +119,7 @@ class Chart:
         if isinstance(item, Box):
             priorities = sorted({node.priority for node in item.nodes})
             shown = " to ".join(map(str, dict.fromkeys([priorities[0], priorities[-1]])))
-            self.column("op number", y, text(str(item.number or ""), muted, 9))
+            self.column("op number", y, text(str(_number(item) or ""), muted, 9))
             self.column(
                 "priority", y, text(shown, ink if any(priorities) else muted, 9, bold=any(priorities))
             )
@@ -165,11 +165,16 @@ class Chart:
         self.graph.node(next(self.names), pos=f"{left + width / 2:.1f},{y:.1f}", **attributes)
 
 
+def _number(box: Box) -> int:
+    """A folded box goes by the number of its first op."""
+    return next((inner.number for inner in (box.hidden.boxes if box.hidden else [box]) if inner.number), 0)
+
+
 def _what(step: Step) -> str:
     item = step.item
     if isinstance(item, Box) and item.hidden:
         return f"{item.title}  [{wording.count_of(len(item.nodes), 'op')}]"
-    return item.title
+    return f"{step.caption}  {item.title}".strip()
 
 
 def _result(step: Step) -> str:
@@ -177,7 +182,9 @@ def _result(step: Step) -> str:
         return step.reason
     rows = step.item.rows if isinstance(step.item, Box) else []
     results = [f"{row.name} {row.type}".strip() for row in rows if row.kind in ("result", "returned")]
-    return wording.shortened(", ".join(results))
+    return wording.shortened(
+        f"{results[0]} and {len(results) - 1} more" if len(results) > 2 else ", ".join(results)
+    )
 
 
 def _width(words: str, per_letter: float) -> float:

@@ -66,6 +66,8 @@ class Frame:
     layer: str = ""
     repeats: str = ""
     """Such as `×12 in sequence`."""
+    copies: int = 1
+    """How many times the repeats round it have multiplied its nodes."""
     mark: str = ""
 
     def walk(self) -> Iterator[Box | Frame]:

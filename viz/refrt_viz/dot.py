@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import graphviz
 
-from refrt_viz import style, wording
+from refrt_viz import saved, style, wording
 from refrt_viz.diagram import Box, Diagram, Frame, Row, Saved, Wire
 from refrt_viz.heat import Heat, Scale
 from refrt_viz.markup import cell, label, table, text, tooltip
@@ -21,7 +21,7 @@ def new_graph(**attributes: str) -> graphviz.Digraph:
     font = {"fontname": style.FONT, "fontcolor": style.INK}
     return graphviz.Digraph(
         graph_attr={**font, "bgcolor": style.PAPER, "pad": "0.15", **attributes},
-        node_attr={**font, "label": "", "margin": "0.1,0.04", "width": "0.3", "height": "0.25"},
+        node_attr={**font, "label": "", "width": "0.3", "height": "0.25"},
         edge_attr={"arrowsize": "0.6"},
     )
 
@@ -121,7 +121,7 @@ class Drawing:
         if self.scale and (number := self.scale.numbers.get(box)) is not None:
             fill, ink, muted = self.scale.colour(number), style.HEAT_INK, style.HEAT_INK
             rows = [*rows, Row("result", f"{self.scale.label} {number:.3g}")]
-        caption = wording.layer_title(box.layer, layer) if box.number else ""
+        caption = wording.caption(box, layer)
         repeats = box.hidden.repeats if box.hidden else ""
         title = text(caption and f"{caption}  ", muted) + text(
             box.title and SIGNS[box.mark] + box.title, ink, 11, True
@@ -137,7 +137,7 @@ class Drawing:
             cells += self.badges(box.saves, "saves")
         shape = LOOKS[box.kind].shape
         graph.node(
-            box.id, label(table(cells)), id=box.id, shape=shape, color=look.outline, fillcolor=fill,
+            box.id, label(table(cells)), id=box.id, shape=shape, margin="0.12,0.08" if box.hidden else "0.1,0.04", color=look.outline, fillcolor=fill,
             style=f"filled,{look.style if shape == 'box' else look.style.replace('rounded', 'solid')}",
             **{"class": f"box {box.kind}"}, **({"tooltip": tooltip(box.tooltip)} if box.tooltip else {}),
         )  # fmt: skip
@@ -155,18 +155,21 @@ class Drawing:
         self.legend.add("◆ parameter", style.GREEN)
         return text(f"◆ {row.name}{gap}{row.type}", colour, 9)
 
-    def badges(self, saved: Sequence[Saved], verb: str) -> list[str]:
-        saved = sorted(dict.fromkeys(saved), key=lambda one: one.number)
-        if len(saved) > MOST_BADGES:
-            lines = [f"{verb} {len(saved):,} values, {wording.size_text([one.value for one in saved])}"]
-        elif verb == "saves":
-            lines = [
-                f"saves #{number}  {wording.size_text([value]) if value.producer else ''}".strip()
-                for number, value in saved
-            ]
+    def badges(self, values: Sequence[Saved], verb: str) -> list[str]:
+        values = sorted(dict.fromkeys(values), key=lambda one: one.number)
+        held = saved.held(one.value for one in values)
+        size = saved.size_text(held) if held else ""
+        if len(values) > MOST_BADGES:
+            lines = [f"{verb} {len(values):,} values" + (size and f", {size}") + " in all"]
         else:
-            lines = [f"reads #{number}  {saved_name(value.name)}".strip() for number, value in saved]
-        return [cell(text(line, style.PURPLE, 9), bgcolor=self.legend.look("saved").fill) for line in lines]
+            names = [wording.inside_layer(value.name, "") if verb == "reads" else "" for _, value in values]
+            parts = [f"#{number} {name}".strip() for (number, _), name in zip(values, names)]
+            lines = wording.wrapped([f"{verb} {part}" for part in parts[:1]] + parts[1:])
+            lines[-1:] = [f"{line}  {size}" for line in lines[-1:]]
+        return [
+            cell(text(line.strip(), style.PURPLE, 9), bgcolor=self.legend.look("saved").fill)
+            for line in lines
+        ]
 
     def stroke(self, wire: Wire) -> dict[str, str]:
         is_removed = "removed" in (wire.source.mark, wire.target.mark) and not wire.source.hidden
@@ -178,7 +181,3 @@ class Drawing:
                 f"- - ▸ {stroke.meaning}" if wire.kind == "repeat" else f"··· {stroke.meaning}", stroke.colour
             )
         return {"color": stroke.colour, "style": stroke.style}
-
-
-def saved_name(name: str) -> str:
-    return wording.inside_layer(name, "")

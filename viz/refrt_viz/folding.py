@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -12,8 +14,10 @@ from refrt_viz import wording
 from refrt_viz.diagram import Box, Diagram, Frame, Item, Row, Wire, nodes_of
 from refrt_viz.grouping import cut_into_runs, group_by_layer, merge_repeats
 
-BUDGET = 60
-"""A diagram with more boxes than this is folded until it has no more."""
+SMALL = 56
+"""A diagram with no more boxes than this is shown in full."""
+BUDGET = 32
+"""A larger one is folded to this many, which fit a page."""
 MOST_STUBS = 6
 
 
@@ -22,8 +26,8 @@ def structured(diagram: Diagram, focus: str | None = None, repeats: bool = True)
     group_by_layer(diagram.root)
     if focus is not None:
         diagram = excerpt(diagram, _chooser(focus))
-        diagram.root.title += f": {focus}"
-    if len(diagram.root.boxes) > BUDGET:
+        diagram.root.title += f", {focus}"
+    if len(diagram.root.boxes) > SMALL:
         if repeats:
             merge_repeats(diagram)
         cut_into_runs(diagram.root)
@@ -74,12 +78,14 @@ def _stubs(crossing: list[Wire], kind: str, prefix: str) -> dict[Box, Box]:
     return {box: Box(f"{box.id}{kind}", kind, "", [_result_row(value)]) for box, value in values.items()}
 
 
-def fold(diagram: Diagram, depth: int | None = None, opened: Frame | None = None) -> Diagram:
+def fold(
+    diagram: Diagram, depth: int | None = None, opened: Frame | None = None, budget: int = BUDGET
+) -> Diagram:
     """Show the frames `depth` levels down as boxes. With no depth, open as many as the budget allows.
 
     `opened` is a frame that stays open whatever it costs, with those round it.
     """
-    is_open = _within_budget(diagram, opened) if depth is None else _to_depth(diagram.root, depth)
+    is_open = _within_budget(diagram, opened, budget) if depth is None else _to_depth(diagram.root, depth)
     stand_in: dict[Box, Box] = {}
 
     def shown(item: Item) -> Item:
@@ -126,30 +132,30 @@ def _to_depth(frame: Frame, depth: int) -> set[Frame]:
     return set(_with_arms(frame)).union(*deeper)
 
 
-def _within_budget(diagram: Diagram, opened: Frame | None) -> set[Frame]:
-    """Level by level, and in program order within one. A large comparison opens only its differences."""
-    root = diagram.root
+def _within_budget(diagram: Diagram, opened: Frame | None, budget: int) -> set[Frame]:
+    """The frame that hides the most ops opens first. A large comparison opens only its differences."""
+    root, order = diagram.root, itertools.count()
 
     def cost(frame: Frame) -> int:
         return sum(len(part.children) - 1 for part in _with_arms(frame))
 
-    def is_marked(frame: Frame) -> bool:
+    def differs(frame: Frame) -> bool:
         return any(item.mark or (isinstance(item, Box) and item.is_notable) for item in frame.walk())
 
-    is_open, room = set(_with_arms(root)), BUDGET - cost(root) - 1
-    only_marked = diagram.is_comparison and is_marked(root) and len(set(nodes_of(root))) > BUDGET
-    level = _foldable(root)
-    while level:
-        runs_fit = sum(cost(frame) for frame in level if frame.kind == "run") <= room
-        chosen = []
-        for frame in level:
-            is_wanted = is_marked(frame) if only_marked else frame.kind != "run" or runs_fit
-            is_forced = opened is not None and any(item.id == opened.id for item in frame.walk())
-            if is_forced or (is_wanted and cost(frame) <= room):
-                room -= cost(frame)
-                is_open.update(_with_arms(frame))
-                chosen.append(frame)
-        level = [inner for frame in chosen for inner in _foldable(frame)]
+    only_differences = diagram.is_comparison and differs(root) and len(nodes_of(root)) > SMALL
+    room = (SMALL if len(root.boxes) <= SMALL else budget) - 1
+    is_open: set[Frame] = set()
+    waiting = [(0, next(order), root)]
+    while waiting:
+        frame = heapq.heappop(waiting)[2]
+        is_forced = frame is root or (opened is not None and any(x.id == opened.id for x in frame.walk()))
+        # One run of ops says no more than the next, so they open together or not at all.
+        is_wanted = differs(frame) if only_differences else frame.kind != "run" or len(root.boxes) <= SMALL
+        if is_forced or (is_wanted and cost(frame) <= room):
+            room -= cost(frame)
+            is_open.update(_with_arms(frame))
+            for inner in _foldable(frame):
+                heapq.heappush(waiting, (-len(nodes_of(inner)), next(order), inner))
     return is_open
 
 
@@ -158,11 +164,15 @@ def _summary(frame: Frame) -> Box:
     box = Box(frame.id, "folded", frame.title, nodes=nodes, layer=frame.layer, hidden=frame, mark=frame.mark)
     box.saves = [saved for inner in boxes for saved in inner.saves]
     box.reads = [saved for inner in boxes for saved in inner.reads]
-    names = [node.name for inner in boxes for node in inner.nodes]
-    if names:
-        box.rows.append(Row("note", f"{wording.count_of(len(names), 'op')}: {wording.tally(names)}"))
+    ops = sorted(
+        boxes, key=lambda inner: (inner.kind == "no_grad", not inner.parameters)
+    )  # The telling ones first.
+    counts = Counter(node.name for inner in ops for node in inner.nodes)
+    counts = Counter({name: count // frame.copies for name, count in counts.items()})
+    if counts:
+        box.rows.append(Row("note", f"{wording.count_of(counts.total(), 'op')}: {wording.tally(counts)}"))
     if parameters := {value for inner in boxes for value in inner.parameters}:
-        count = sum(value.type.size or 0 for value in parameters)
+        count = sum(value.type.size or 0 for value in parameters) // frame.copies
         box.rows.append(Row("parameter", wording.count_of(count, "parameter")))
     if marks := Counter(inner.mark for inner in boxes if inner.mark):
         box.rows.append(Row("result", ", ".join(f"{count} {mark}" for mark, count in marks.items())))

@@ -12,11 +12,13 @@ from itertools import groupby, islice
 from os.path import commonprefix
 
 from refrt_viz import wording
-from refrt_viz.diagram import Box, Diagram, Frame, Item, within
+from refrt_viz.diagram import Box, Diagram, Frame, Item, Row, within
 
 LONGEST_PERIOD = 400
 """In items, each of which may be a whole Layer."""
 PERIODS_TRIED = 12
+LEAST_SAVING = 12
+"""In boxes. Loose ops that recur less than this, as for a query, a key and a value, are clearer in full."""
 MOST_SIBLINGS = 48
 MOST_RUNS = 16
 
@@ -55,6 +57,23 @@ def merge_repeats(diagram: Diagram) -> None:
         for wire in diagram.wires
         if id(wire) not in repeats.inner_wires
     ]
+    _add_entrances(diagram, repeats.chains)
+
+
+def _add_entrances(diagram: Diagram, chains: list[Frame]) -> None:
+    """Give each block of a sequence its own input, or a skip connection would seem to span them all."""
+    incoming, rewired = diagram.incoming(), {}
+    for frame in chains:
+        inside = dict.fromkeys(frame.boxes)
+        entering = [wire for box in inside for wire in incoming[box] if wire.source not in inside]
+        if len(entering) > 1 and len({wire.value for wire in entering}) == 1 and (value := entering[0].value):
+            row = Row("result", "each block's input", str(value.type))
+            entrance = Box(f"{frame.id}E", "passed", "", [row], layer=frame.layer)
+            frame.children.insert(0, entrance)
+            rewired |= {id(wire): wire._replace(source=entrance) for wire in entering}
+            incoming[entrance] = []
+            diagram.wires.append(entering[0]._replace(target=entrance))
+    diagram.wires = [rewired.get(id(wire), wire) for wire in diagram.wires]
 
 
 class _Repeats:
@@ -62,6 +81,7 @@ class _Repeats:
         self.incoming = diagram.incoming()
         self.codes: dict[Hashable, int] = {}
         self.twin: dict[Box, Box] = {}
+        self.chains: list[Frame] = []
         self.inner_wires: set[int] = set()
         """Those that the first block already shows, and those from one block to the next."""
 
@@ -83,27 +103,39 @@ class _Repeats:
             blocks = max(found, key=lambda blocks: sum(map(len, blocks)), default=[])
             frame.children.append(self.merged(blocks, frame) if blocks else items[start])
             start += sum(map(len, blocks)) or 1
-        for child in frame.children:
+        for position, child in enumerate(frame.children):
             if isinstance(child, Frame):
                 self.merge_inside(child)
+                only, *others = child.children
+                is_container = child.kind == "layer" and not child.repeats and not others
+                if is_container and isinstance(only, Frame) and only.title.startswith(f"{child.title}."):
+                    frame.children[position] = only  # Its title names the container too.
 
     def blocks(self, items: list[Item], codes: list[int], start: int, period: int) -> list[list[Item]]:
         """The equal blocks of one length that start here, if there are enough to be worth merging."""
         first, end = items[start : start + period], start + period
         if codes[end : end + period] != codes[start:end] or any(x.kind in _NEVER_MERGED for x in first):
             return []
-        blocks, wiring = [first], self.wiring(first)
+        blocks, wiring, shared = [first], self.wiring(first), self.sources(first)
         while codes[end : end + period] == codes[start : start + period]:
-            if self.wiring(items[end : end + period]) != wiring:
+            block = items[end : end + period]
+            # The picture must tell the truth about each: it reads the one before, or what the first reads.
+            if self.wiring(block) != wiring or self.sources(block).difference(shared, _boxes(blocks[-1])):
                 break
-            blocks.append(items[end : end + period])
+            blocks.append(block)
             end += period
-        return blocks if (len(blocks) - 1) * len(wiring) >= 4 else []
+        is_one_layer = period == 1 and isinstance(first[0], Frame)
+        return blocks if (len(blocks) - 1) * len(wiring) >= (2 if is_one_layer else LEAST_SAVING) else []
 
     def wiring(self, block: list[Item]) -> list[list[int | None]]:
         """For each box of a block, where in the block its operands come from."""
         places = {box: place for place, box in enumerate(_boxes(block))}
         return [[places.get(wire.source) for wire in self.incoming[box]] for box in places]
+
+    def sources(self, block: list[Item]) -> set[Box]:
+        boxes = _boxes(block)
+        wires = (wire for box in boxes for wire in self.incoming[box] if wire.kind != "order")
+        return {wire.source for wire in wires}.difference(boxes)
 
     def merged(self, blocks: list[list[Item]], parent: Frame) -> Frame:
         first, last = blocks[0], blocks[-1]
@@ -122,8 +154,13 @@ class _Repeats:
             frame.title += f" … {last[0].title}" if last[0].title != frame.title else ""
         else:
             frame = Frame(f"{first[0].id}R{len(first)}", "layer", "repeated", first, layer=parent.layer)
+            frame.copies = parent.copies
+        for inner in frame.walk():
+            if isinstance(inner, Frame) and inner is not frame:
+                inner.copies *= len(blocks)
         is_chain = len(chained - {None}) == len(blocks) - 1
         frame.repeats = f"×{len(blocks):,}" + " in sequence" * is_chain
+        self.chains += [frame] if is_chain else []
         return frame
 
     def absorb(self, kept: Item, other: Item) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from refrt.ir import Node, Program, Region, Value
 from refrt.ir.printer import Names
@@ -39,8 +39,8 @@ class Sketch:
         self.parameters = set(program.arguments("parameter"))
         self.saved_arguments = _numbered(program.arguments("saved"))
         self.saved_results = _numbered(program.results("saved"))
-        self.unwired: Collection[Value] = ()
-        """The results of the current region that are saved and not otherwise used."""
+        read = {operand for node in program.body.nodes for operand in node.operands}
+        self.only_saved = set(self.saved_results).difference(read, *map(program.results, ("output", "state")))
         self.shows_gradients = shows_gradients and any(not x.stop_gradient for x in program.body.arguments)
 
     def diagram(self) -> Diagram:
@@ -78,7 +78,7 @@ class Sketch:
             if node.op.is_constant:
                 continue
             box = self.node(frame, node)
-            if box and node.has_effects:
+            if box and node.has_effects and not isinstance(node.op, Composite):  # Those only check sizes.
                 if last_effect:
                     self.wires.append(Wire(last_effect, box, "order"))
                 last_effect = box
@@ -105,19 +105,20 @@ class Sketch:
         operands = [self.resolved(operand) for operand in node.operands]
         has_no_gradient = self.shows_gradients and all(result.stop_gradient for result in node.results)
         box = self.box(frame, "no_grad" if has_no_gradient else "op", wording.op_name(node), node)
-        box.number, settings = next(self.numbers), wording.settings(node)
+        box.number, settings = next(self.numbers), list(wording.settings(node).values())
         if any(map(constant_of, operands)) and not isinstance(node.op, Fused):
             shown = (
                 constant_text(x) if constant_of(x) else "·" for x in operands if x not in self.parameters
             )
             box.title += wording.shortened(f"({', '.join(shown)})")
-        notes = [wording.shortened(setting) for setting in settings if not setting.endswith("=False")]
+        notes = wording.unusual_settings(node)
         notes += [f"priority={node.priority}"] if node.priority else []
         box.rows += [Row("note", line) for line in wording.wrapped(notes)]
         self.feed(box, operands, names_constants=False)
         for result in node.results:
             self.made_by[result] = box
-        results = [Row("result", result.name, str(result.type)) for result in node.results]
+        shown = [result for result in node.results if result.name or result not in self.only_saved]
+        results = [Row("result", result.name, str(result.type)) for result in shown or node.results[:1]]
         if len(results) > MOST_RESULT_ROWS:
             results[MOST_RESULT_ROWS - 1 :] = [Row("note", f"… {len(results)} results")]
         box.rows += results
@@ -143,12 +144,11 @@ class Sketch:
         for title, region in zip(If.region_names, node.regions):
             arms.append(self.frame(frame, "arm", title))
             self.region(arms[-1], region, node.operands[1:])
-        used = self.used(node)
         for position, result in enumerate(node.results):
             made = [
                 end for end in (region.results[position] for region in node.regions) if not constant_of(end)
             ]
-            if result not in used and len(made) == 1:
+            if result in self.only_saved and len(made) == 1:
                 # It is only saved. The other arm fills its place with a blank, which nobody will read.
                 self.outer[result] = self.resolved(made[0])
                 continue
@@ -216,16 +216,6 @@ class Sketch:
         self.feed(box, [value], names_constants=bool(value.name))
         return box
 
-    def used(self, node: Node) -> set[Value]:
-        """The results of a node, less those that the program only saves."""
-        saved = [result for result in node.results if result in self.saved_results]
-        if saved and not self.unwired:
-            body, roles = self.program.body, self.program.result_roles
-            read = {operand for other in body.nodes for operand in other.operands}
-            read.update(value for value, role in zip(body.results, roles) if role != "saved")
-            self.unwired = set(self.saved_results) - read
-        return {result for result in node.results if result not in self.unwired}
-
     def feed(self, box: Box, values: Sequence[Value], names_constants: bool = True) -> None:
         """Wire values to a box, or write them on it."""
         for value in map(self.resolved, values):
@@ -286,5 +276,8 @@ def _condition(node: Node, *keywords: str) -> str:
 
 
 def _holds_users_code(node: Node) -> bool:
-    """True for a PyLayer's backward. The primitives of `gelu` all have the line of the call."""
-    return any(inner.location != node.location for inner in node.regions[0].nodes if not inner.op.is_constant)
+    """True for a PyLayer's backward. The primitives of `gelu_grad` all have the line of the call."""
+    lines = {
+        (x.location.file, x.location.line) for x in [node, *node.regions[0].nodes] if not x.op.is_constant
+    }
+    return node.name.endswith("_grad") and len(lines) > 1

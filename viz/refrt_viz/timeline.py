@@ -10,6 +10,7 @@ from refrt.ir import Node, Program, Region
 from refrt.ops.control import Call
 from refrt.runtime.capture.stretches import Cut
 from refrt.runtime.scheduler import last_uses, schedule, size_in_bytes
+from refrt_viz import wording
 from refrt_viz.diagram import Box, Diagram, Frame, Item, nodes_of
 from refrt_viz.sketch import Sketch
 
@@ -66,9 +67,9 @@ class Timeline(Sketch):
             is_heading = isinstance(item, Frame)
             stretches = sorted({self.stretch[node] for node in (nodes[:1] if is_heading else nodes)})
             live = None if is_heading else max((self.live_bytes[node] for node in nodes), default=None)
-            yield Step(
-                item, indent, stretches, live, self.reasons.get(nodes[0], "") if item.nodes and nodes else ""
-            )
+            reason = self.reasons.get(item.nodes[0], "") if item.nodes else ""
+            caption = wording.caption(item, frame.layer) if isinstance(item, Box) else ""
+            yield Step(item, indent, stretches, live, reason, caption)
             if isinstance(item, Frame):
                 yield from self._steps(item, indent + 1)
 
@@ -81,6 +82,7 @@ class Step:
     live_bytes: int | None
     reason: str
     """Why a captured stretch has to end here, if it does."""
+    caption: str = ""
     branch: int | None = None
     after: list[Step] = field(default_factory=list)
     """The step before it on its branch, and those of other branches that it waits for."""

@@ -8,21 +8,17 @@ from dataclasses import dataclass, replace
 from refrt.ir import Node, Program
 from refrt.jit import Lowered
 from refrt.passes import split
-from refrt.runtime.scheduler import size_in_bytes
-from refrt_viz import style, wording
+from refrt_viz import saved, style
 from refrt_viz.chart import Chart
-from refrt_viz.diagram import Diagram
+from refrt_viz.diagram import Diagram, Frame
 from refrt_viz.diff import mark_differences
-from refrt_viz.dot import Drawing, saved_name
-from refrt_viz.folding import fold, structured
+from refrt_viz.dot import Drawing
+from refrt_viz.folding import BUDGET, SMALL, fold, structured
 from refrt_viz.heat import Heat
-from refrt_viz.markup import cell, table, text
 from refrt_viz.picture import TIMEOUT, Picture
 from refrt_viz.pylayers import prunings
 from refrt_viz.sketch import Sketch
 from refrt_viz.timeline import Timeline
-
-MOST_SAVED_ROWS = 24
 
 
 class NothingToDraw(ValueError):
@@ -34,11 +30,15 @@ class View:
     diagrams: list[Diagram]
     write: Callable[[list[Diagram], Heat | None], str]
     """Gives the DOT text of the diagrams, once they are folded."""
-    merges_repeats: bool = True
+    is_list: bool = False
+    """A list has room for more lines than a graph has for boxes, and shows every repeat."""
 
     def structured(self, focus: str | None = None, repeats: bool = True) -> View:
-        diagrams = [structured(one, focus, repeats and self.merges_repeats) for one in self.diagrams]
+        diagrams = [structured(one, focus, repeats and not self.is_list) for one in self.diagrams]
         return replace(self, diagrams=diagrams)
+
+    def fold(self, diagram: Diagram, depth: int | None = None, opened: Frame | None = None) -> Diagram:
+        return fold(diagram, depth, opened, budget=SMALL if self.is_list else BUDGET)
 
 
 def draw(
@@ -80,7 +80,7 @@ def draw(
     shown = whole.structured(focus, repeats)
     if focus is not None and not any(diagram.root.children for diagram in shown.diagrams):
         raise NothingToDraw(f"nothing is in {focus!r}. {_focus_advice(whole)}")
-    diagrams = [fold(diagram, depth) for diagram in shown.diagrams]
+    diagrams = [shown.fold(diagram, depth) for diagram in shown.diagrams]
     heat = None if colour_by is None else Heat(colour_by, colour_label, combine)
     if heat and colour_by and all(heat.of(box) is None for one in whole.diagrams for box in one.root.boxes):
         raise ValueError(
@@ -97,69 +97,29 @@ def _focus_advice(view: View) -> str:
 
 
 def program_view(program: Program, title: str) -> View:
-    return View([Sketch(program, title).diagram()], lambda diagrams, heat: Drawing(diagrams, heat).source())
+    diagram = Sketch(program, title).diagram()
+    if len(program.results("saved")) > saved.FEW:  # They would be on every box. The joint view has them.
+        for box in diagram.root.boxes:
+            box.saves = []
+    return View([diagram], lambda diagrams, heat: Drawing(diagrams, heat).source())
 
 
 def forward_view(subject: Lowered | Program) -> View:
     program = _forward(subject)
-    return program_view(program, program.name if program is subject else _title(program, "forward"))
+    return program_view(program, program.name if program is subject else _title(subject, "forward"))
 
 
 def backward_view(subject: Lowered | Program) -> View:
     lowered = _lowered(subject)
-    return program_view(_backward(lowered), _title(lowered.forward, "backward"))
+    return program_view(_backward(lowered), _title(lowered, "backward"))
 
 
 def joint_view(subject: Lowered | Program) -> View:
     lowered = _lowered(subject)
     backward = Sketch(_backward(lowered), "backward ↑", "b").diagram()
     diagrams = [Sketch(lowered.forward, "forward ↓").diagram(), replace(backward, is_upward=True)]
-    between = _saved_table(lowered.forward)
+    between = saved.saved_table(lowered.forward)
     return View(diagrams, lambda diagrams, heat: Drawing(diagrams, heat).source(between=between))
-
-
-def _saved_table(forward: Program) -> str:
-    """Every saved value, or the largest ones. Those that are arguments are alive anyway, and cost nothing."""
-    saved = list(enumerate(forward.results("saved"), 1))
-    made = [value for _, value in saved if value.producer]
-    by_size = sorted(saved, key=lambda pair: -size_in_bytes(pair[1]) * bool(pair[1].producer))
-    parameters = set(forward.arguments("parameter"))
-    is_cut = len(saved) > MOST_SAVED_ROWS
-    rows = [cell(text("saved for backward", style.PURPLE, 11, bold=True), colspan=4)]
-    for number, value in by_size[: MOST_SAVED_ROWS // 2] if is_cut else saved:
-        name = saved_name(value.name) or f"({value.producer.name if value.producer else 'argument'})"
-        layer = value.producer.location.layer if value.producer and is_cut else ""
-        rows.append(
-            cell(text(f"#{number}", style.PURPLE, bold=True), align="right")
-            + cell(text(layer and f"{wording.shortened(layer)}  ", style.MUTED) + text(name), align="left")
-            + cell(text(str(value.type), style.MUTED), align="left")
-            + cell(
-                text(
-                    wording.size_text([value])
-                    if value.producer
-                    else "parameter"
-                    if value in parameters
-                    else "input",
-                    style.INK,
-                ),
-                align="right",
-            )
-        )
-    if is_cut:
-        rest = f"the largest {MOST_SAVED_ROWS // 2} of {len(saved):,} values"
-        rows.append(cell(text(rest, style.MUTED, 9), colspan=4))
-    rows.append(cell(text(f"{wording.size_text(made)} in all", bold=True), colspan=4, align="right"))
-    look = style.LOOKS["saved"]
-    return table(
-        rows,
-        border=1,
-        style="rounded",
-        color=look.outline,
-        bgcolor=style.PURPLE_WASH,
-        cellpadding=3,
-        cellborder=0,
-        cellspacing=2,
-    )
 
 
 def pylayer_view(subject: Lowered | Program) -> View:
@@ -176,7 +136,7 @@ def pylayer_view(subject: Lowered | Program) -> View:
 
 def schedule_view(subject: Lowered | Program, title: str = "") -> View:
     program = subject.stages["fused"] if isinstance(subject, Lowered) else subject
-    timeline = Timeline(program, title or _title(program, "schedule"))
+    timeline = Timeline(program, title or _title(subject, "schedule"))
     note = (
         "A captured stretch is replayed with one call. Steps on different branches may overlap on a GPU.\n"
         "Live memory holds the values made so far and still needed. An unknown size or length counts as 1."
@@ -185,7 +145,7 @@ def schedule_view(subject: Lowered | Program, title: str = "") -> View:
     def write(diagrams: list[Diagram], heat: Heat | None) -> str:
         return Chart(diagrams[0].root.title, timeline.steps(diagrams[0]), heat).source(note)
 
-    return View([timeline.diagram()], write, merges_repeats=False)
+    return View([timeline.diagram()], write, is_list=True)
 
 
 def diff_view(
@@ -210,8 +170,14 @@ _SINGLE: dict[str, Callable[[Lowered | Program], View]] = {
 VIEWS = (*_SINGLE, "diff")
 
 
-def _title(program: Program, view: str) -> str:
-    return view if program.name in ("", "forward") else f"{program.name}: {view}"
+def _title(subject: Lowered | Program, view: str) -> str:
+    owner = getattr(subject.function, "__self__", None) if isinstance(subject, Lowered) else None
+    name = (
+        (subject.traced if isinstance(subject, Lowered) else subject).name
+        if owner is None
+        else type(owner).__name__
+    )
+    return view if name in ("", "forward") else f"{name}: {view}"
 
 
 def _forward(subject: Lowered | Program) -> Program:

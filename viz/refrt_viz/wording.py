@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from refrt.ir import ListType, Node, Value
+import refrt
+from refrt.ir import Node, Value
 from refrt.ir.printer import print_attribute
+from refrt.nn import functional
 from refrt.ops.creation import Constant
 from refrt.passes.fusion import Fused
-from refrt.runtime.scheduler import size_in_bytes
-from refrt_viz.diagram import Row
+from refrt_viz.diagram import Box, Row
 
 WIDTH = 38
 """In characters. Lists of short phrases wrap at this width."""
@@ -36,14 +39,13 @@ def constant_text(value: Value) -> str:
 
 def op_name(node: Node) -> str:
     if isinstance(node.op, Fused):
-        return f"fused {tally(inner.name for inner in node.regions[0].nodes if not inner.op.is_constant)}"
+        return f"fused {tally(Counter(x.name for x in node.regions[0].nodes if not x.op.is_constant))}"
     return node.name
 
 
-def tally(names: Iterable[str]) -> str:
+def tally(counts: Counter[str]) -> str:
     """Such as `3 conv2d, relu, …`."""
-    counts = Counter(names).most_common()
-    parts = [name if count == 1 else f"{count} {name}" for name, count in counts]
+    parts = [name if count == 1 else f"{count} {name}" for name, count in counts.items()]
     shown = wrapped(parts)[0] if parts else ""
     return shown if shown == ", ".join(parts) else f"{shown} …"
 
@@ -62,8 +64,29 @@ def shortened(text: str, width: int = WIDTH + 10) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
-def settings(node: Node) -> list[str]:
-    return [f"{key}={print_attribute(value)}" for key, value in node.op.attributes.items()]
+def settings(node: Node) -> dict[str, str]:
+    """Files hold floats in single precision, so further digits are noise."""
+    values = node.op.attributes.items()
+    return {key: f"{key}={f'{x:.7g}' if isinstance(x, float) else print_attribute(x)}" for key, x in values}
+
+
+def unusual_settings(node: Node) -> list[str]:
+    """Those that the user would have had to write."""
+    defaults, texts = _defaults(node.name), settings(node)
+
+    def is_usual(key: str, value: object) -> bool:
+        parts = value if isinstance(value, tuple) and value else (value,)
+        return value is False or all(print_attribute(part) == defaults.get(key) for part in parts)
+
+    unusual = (key for key, value in node.op.attributes.items() if not is_usual(key, value))
+    return [shortened(texts[key]) for key in unusual if texts[key] != f"{key}={defaults.get(key)}"]
+
+
+@functools.cache
+def _defaults(name: str) -> dict[str, str]:
+    function = vars(functional).get(name) or vars(refrt).get(name)
+    parameters = inspect.signature(function).parameters if inspect.isfunction(function) else {}
+    return {key: print_attribute(parameter.default) for key, parameter in parameters.items()}
 
 
 def parameter_rows(parameters: Sequence[Value], layer: str) -> list[Row]:
@@ -90,6 +113,12 @@ def layer_title(path: str, parent: str) -> str:
     return f"{parent.rpartition('.')[2]}.{rest}" if re.match(r"\d", rest) else rest
 
 
+def caption(box: Box, parent: str) -> str:
+    """The name of an op's Layer, unless that only repeats the op's."""
+    name = layer_title(box.layer, parent) if box.number else ""
+    return "" if name.lower() == box.title.replace("_", "") else name
+
+
 def whereabouts(node: Node) -> str:
     location = node.location
     line = f"{os.path.basename(location.file)}:{location.line}  {location.text}" if location.text else ""
@@ -106,10 +135,3 @@ def byte_text(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:.3g} TB"
-
-
-def size_text(values: Sequence[Value]) -> str:
-    """The bytes that values hold. The run may multiply that by a list's length or an unknown size."""
-    text = byte_text(sum(map(size_in_bytes, values)))
-    is_open = [isinstance(value.type, ListType) or not value.type.is_static for value in values]
-    return f"{text} × ?" if values and all(is_open) else f"{text} + ?" if any(is_open) else text

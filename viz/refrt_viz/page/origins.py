@@ -63,7 +63,7 @@ class Origins:
     def file(self, file: str, used: set[int]) -> str:
         text = "".join(linecache.getlines(file))
         lines, shown = code.python_lines(text), _lines_round(text, used)
-        rows = []
+        rows: list[str] = []
         for number in sorted(shown):
             gap = '<div class="gap"></div>' if rows and number - 1 not in shown else ""
             rows.append(gap + self.row((file, number), f"<i>{number}</i>{lines[number - 1]}"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from html import escape
 
 from refrt_viz.diagram import Box, Diagram, Item, within
-from refrt_viz.folding import excerpt, fold
+from refrt_viz.folding import excerpt
 from refrt_viz.page.origins import Origins
 from refrt_viz.views import View
 
@@ -37,9 +37,9 @@ class Sheet:
 def sheets_of(view: View, most_boxes: int) -> list[Sheet]:
     """The whole view, the same with everything folded, and then the inside of each folded box."""
     view = view.structured()
-    whole = [fold(diagram) for diagram in view.diagrams]
+    whole = [view.fold(diagram) for diagram in view.diagrams]
     sheets = [Sheet("whole", view.write(whole, None), whole)]
-    closed = [fold(diagram, 0) for diagram in view.diagrams]
+    closed = [view.fold(diagram, 0) for diagram in view.diagrams]
     if (source := view.write(closed, None)) != sheets[0].source:
         sheets.append(Sheet("folded", source, closed))
 
@@ -49,7 +49,7 @@ def sheets_of(view: View, most_boxes: int) -> list[Sheet]:
         for box in shown.root.boxes:
             if box.hidden and most_boxes > 0:
                 part = excerpt(diagram, set(box.hidden.boxes).__contains__)
-                inside = fold(part, opened=box.hidden)
+                inside = view.fold(part, opened=box.hidden)
                 sheets.append(Sheet(box.title, view.write([inside], None), [inside]))
                 waiting.append((part, inside))
                 most_boxes -= len(inside.root.boxes)
