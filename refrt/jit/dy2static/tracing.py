@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from refrt.core import Tensor, state
 from refrt.core.settings import settings
 from refrt.ir import Location, Program, Role, TensorType
+from refrt.ir.collector import collector_paused
 from refrt.jit.dy2static.errors import ESCAPES, Unreachable, refusal, refuse
 from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.recorder import FullTrace
@@ -28,7 +29,7 @@ TRACING = threading.RLock()
 class Traced(NamedTuple):
     program: Program
     check: Callable[..., Any]
-    """`check(function, args, kwargs)` gives a `Miss`, or the inputs, the parameters and what `finish` needs."""
+    """`check(function, args, kwargs)` gives a `Miss`, or the inputs, the parameters and the objects."""
     finish: Callable[..., Any]
     """`finish(outputs, objects)` makes the function's writes, and builds its result."""
     counters: frozenset[str]
@@ -51,15 +52,16 @@ def trace_function(
     kwargs: dict[str, Any],
     declared: Mapping[int, tuple[TensorType, str]] | None = None,
     varying: frozenset[str] = frozenset(),
+    finisher: Callable[[FullTrace, Location], Finisher] = Finisher,
 ) -> Tracing:
     """`declared` has, by id, the tensor arguments that an `InputSpec` gives a looser type or a name."""
     trace = FullTrace()
     trace.varying = set(varying)
     outer, grad_enabled = state.trace, state.grad_enabled
-    with TRACING:
+    with TRACING, collector_paused():
         state.trace = trace
         try:
-            return _run(trace, function, args, kwargs, declared or {})
+            return _run(trace, function, args, kwargs, declared or {}, finisher)
         except RecursionError:
             raise refusal(
                 "The calls here nest too deeply to be traced.", "use a loop", definition_of(function)
@@ -70,7 +72,9 @@ def trace_function(
                 trace.journal.restore(owner, snapshot)
 
 
-def _run(trace: FullTrace, function: Any, args: Any, kwargs: Any, declared: Mapping[int, Any]) -> Tracing:
+def _run(
+    trace: FullTrace, function: Any, args: Any, kwargs: Any, declared: Mapping[int, Any], make_finisher: Any
+) -> Tracing:
     switches = _switches()
     args, kwargs = _guard_call(trace, function, args, kwargs, declared)
     count, result = len(trace.inputs), None
@@ -92,7 +96,7 @@ def _run(trace: FullTrace, function: Any, args: Any, kwargs: Any, declared: Mapp
             "This function leaves the grad mode, device or default dtype changed.", "use a `with` block", at
         )
 
-    finisher = Finisher(trace, at)
+    finisher = make_finisher(trace, at)
     finish = finisher.function(result)
     body = trace.builder.region
     body.results = finisher.values
@@ -127,7 +131,7 @@ def _guard_call(trace: FullTrace, function: Any, args: Any, kwargs: Any, declare
         _lift_tensors(trace, x, declared, set())
         return x
 
-    names = _parameter_names(function, len(args))
+    names = parameter_names(function, len(args))
     args = [argument(x, f"args[{k}]", names[k]) for k, x in enumerate(args)]
     kwargs = {key: argument(x, f"kwargs[{guards.code.constant(key)}]", key) for key, x in kwargs.items()}
     for expression, value in _switches().items():
@@ -153,7 +157,7 @@ def _lift_tensors(trace: FullTrace, x: Any, declared: Mapping[int, Any], seen: s
             _lift_tensors(trace, item, declared, seen)
 
 
-def _parameter_names(function: Any, count: int) -> list[str]:
+def parameter_names(function: Any, count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:

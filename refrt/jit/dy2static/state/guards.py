@@ -153,6 +153,9 @@ class Guards:
         else:
             self._note_sequence(tuple(items.values()), variable, path)
 
+    def has_read(self, owner: Any, key: Any) -> bool:
+        return self.entry(owner, key)[0] in self._done or self.has_contents(owner)
+
     def has_contents(self, owner: Any) -> bool:
         return ("contents", id(owner)) in self._done
 
