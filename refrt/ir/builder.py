@@ -58,9 +58,17 @@ class Builder:
         if regions is None:
             regions = [self.copy_region(region) for region in node.regions]
         self.follow(node)
-        copy = self.emit(node.op, operands, regions)
-        for new, old in zip(copy.results, node.results):
-            new.name, new.stop_gradient = old.name, old.stop_gradient or not self.grad_enabled
+        if regions or [x.type for x in operands] != [x.type for x in node.operands]:
+            types = node.op.result_types([operand.type for operand in operands], regions)
+        else:
+            types = [result.type for result in node.results]
+        copy = Node(node.op, list(operands), [], list(regions), node.location, node.priority)
+        stops, region = not self.grad_enabled, self.open_regions[-1]
+        copy.results = [
+            Value(type, old.stop_gradient or stops, old.name, copy, region)
+            for type, old in zip(types, node.results)
+        ]
+        region.nodes.append(copy)
         return copy
 
     def inline(self, region: Region, operands: Sequence[Value]) -> list[Value]:

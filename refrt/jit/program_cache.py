@@ -15,7 +15,8 @@ from refrt.jit.dy2static.errors import ConversionError, refusal
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.tracing import TRACING, Traced, Tracing, definition_of, trace_function
 from refrt.jit.input_spec import Declared
-from refrt.jit.partial_program import PartialProgram
+from refrt.jit.partial_program import AUTOMATIC, PartialProgram
+from refrt.jit.run_hook import hooks
 
 MAX_PROGRAMS = 64
 """Per function. The least recently used goes first."""
@@ -29,6 +30,12 @@ class Entry:
     finish: Callable[..., Any]
     program: PartialProgram
     backend: str
+
+    def run(self, inputs: list[Tensor], parameters: list[Tensor], objects: list[Any]) -> Any:
+        """Takes what `check` found."""
+        if hooks.innermost is None:
+            return self.finish(self.program.run_impl(inputs, parameters, AUTOMATIC), objects)
+        return self.finish(self.program.run_hooked(hooks.innermost, inputs, parameters), objects)
 
 
 class ProgramCache:

@@ -15,9 +15,7 @@ from refrt.jit.dy2static.state.kinds import is_atom
 from refrt.jit.dy2static.tracing import Tracing, trace_function
 from refrt.jit.input_spec import InputSpec, declared_types, in_spec_order, map_leaves, with_stand_ins
 from refrt.jit.lowered import Lowered, converted_source
-from refrt.jit.partial_program import AUTOMATIC
 from refrt.jit.program_cache import ProgramCache
-from refrt.jit.run_hook import hooks
 from refrt.runtime import get_backend
 
 
@@ -52,9 +50,7 @@ class StaticFunction:
         if type(found) is not tuple or entry is None:
             entry, found = self._find(args, kwargs, backend)
         inputs, parameters, objects = found
-        if hooks.innermost is None:
-            return entry.finish(entry.program.run_impl(inputs, parameters, AUTOMATIC), objects)
-        return entry.finish(entry.program.run_hooked(hooks.innermost, inputs, parameters), objects)
+        return entry.run(inputs, parameters, objects)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str) -> Any:
         def declared() -> Any:

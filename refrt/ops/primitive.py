@@ -83,6 +83,9 @@ class Primitive(Op):
 
     def broadcast(self, *shapes: Shape) -> Shape:
         """NumPy's rule. An unknown size beside a known one must turn out to be the same, or 1."""
+        shapes = tuple(dict.fromkeys(shape for shape in shapes if shape)) or ((),)
+        if len(shapes) == 1:
+            return shapes[0]
         rank = max(map(len, shapes))
         result: list[int | None] = []
         for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from refrt.ir import Program
+from refrt.ir.collector import collector_paused
 from refrt.passes.dead_code import remove_dead_code
 from refrt.passes.decompose import decompose
 from refrt.passes.fusion import fuse
@@ -11,6 +12,7 @@ from refrt.passes.inline import inline
 from refrt.passes.simplify import simplify
 
 
+@collector_paused()
 def optimise(program: Program) -> dict[str, Program]:
     """The program after each stage. They all mean the same, and any interpreter can run any of them."""
     inlined = inline(program)

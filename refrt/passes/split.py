@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from refrt.ir import Builder, Node, Program, Region, Role, Value
+from refrt.ir.collector import collector_paused
 from refrt.ops.control import CONDITION
 from refrt.passes.backward import reverse
 from refrt.passes.cotangents import Cotangent, absent, flag
@@ -27,6 +28,7 @@ def needing_gradient(values: Sequence[Value]) -> list[int]:
     return [position for position, value in enumerate(values) if not value.stop_gradient]
 
 
+@collector_paused()
 def split(program: Program) -> tuple[Program, Program | None]:
     """The forward and the general backward program, which is None if there is nothing to differentiate."""
     if not needing_gradient(program.body.results) or not needing_gradient(program.body.arguments):
@@ -67,6 +69,7 @@ class Backward(NamedTuple):
     """For each argument that needs a gradient: which result holds it and which its flag, if any."""
 
 
+@collector_paused()
 def specialise(general: Program, received: Sequence[bool]) -> Backward:
     """Fix the flags of a general backward program. Folding them removes the work for absent gradients."""
     simplifier = Simplifier()

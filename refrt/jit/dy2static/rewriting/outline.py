@@ -117,7 +117,7 @@ class Outliner(syntax.ScopeTransformer):
         return self.generic_visit(node)
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        """The comprehension becomes a function of its source, so that a traced loop can feed it."""
+        """It becomes a function of its source, so that a traced loop can feed it."""
         if not _can_wait([node]):
             return self.generic_visit(node)
         first, last = node.generators[0], node.generators[-1]
