@@ -63,6 +63,8 @@ class Fold(Step):
 
     kind: str
     """One of `add`, `multiply`, `maximum` and `minimum`."""
+    may_skip_nan: bool = False
+    """Whether a NaN among the inputs may be overlooked, which makes a maximum several times faster."""
 
 
 class Scan(Fold):

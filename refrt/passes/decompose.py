@@ -16,7 +16,6 @@ from refrt.ir import INT64, Node, Op, Program, Value
 from refrt.ops import Primitive
 from refrt.ops.indexing import Nonzero, Put
 from refrt.ops.layout import Concat, Expand, Reshape, SetSlice, Slice, take_slice
-from refrt.ops.linalg import MatMul
 from refrt.ops.pointwise import (
     ADD,
     EQUAL,
@@ -53,7 +52,7 @@ MAX_PIECES = 16
 
 @dataclass(frozen=True)
 class Peak(Max):
-    """The maximum of floats that may be none at all, as in the softmax of an empty row."""
+    """The maximum that a softmax subtracts. The row may be empty, and a NaN spoils it in any case."""
 
     identity = 0
 
@@ -103,8 +102,6 @@ class _Decomposer(Rewriter):
             case Reduction(keepdim=False):
                 kept = [x.size(axis) for axis in range(x.type.rank) if axis not in op.axes]
                 return replace(op, keepdim=True)(x).reshape(kept)
-            case MatMul(transpose_x=False):
-                return _matrix_times_vector(op, x, *others)
             case Slice() if x.item in self.only_sliced and not others:
                 return _sliced_first(op, x)
             case Reshape():
@@ -133,15 +130,6 @@ def _true_positions(mask: Term) -> Term:
     places = WHERE(flat, CumSum(0)(ones), 0)
     found = Put(0)(mask.constant(0, INT64).expand([size + 1]), places, mask.arange(size))
     return take_slice(found, 0, 1, ones.sum((0,)))
-
-
-def _matrix_times_vector(op: MatMul, a: Term, b: Term) -> Term | None:
-    """One dot product per row. Nothing is read twice, so the tiles of a product kernel would not help."""
-    depth, columns = b.type.shape[:-3:-1] if op.transpose_y else b.type.shape[-2:]
-    if columns != 1 or depth is None or a.type.shape[-1] is None or a.type.dtype.itemsize < 4:
-        return None
-    products = a * b.reshape([*b.sizes[:-2], 1, depth])
-    return products.sum((products.type.rank - 1,), keepdim=True)
 
 
 def _shortened(op: Reshape, x: Term, sizes: tuple[Term, ...]) -> Term | None:

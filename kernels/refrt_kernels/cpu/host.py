@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -45,7 +46,7 @@ def _toolchain() -> str:
     assert numba and numba.origin
     with open(os.path.join(os.path.dirname(numba.origin), "_version.py")) as version:
         processor = llvm.get_process_triple(), llvm.get_host_cpu_name(), _features.flatten()
-        return "\n".join([*processor, llvmlite.__version__, version.read()])
+        return "\n".join([*processor, sys.version, llvmlite.__version__, version.read()])
 
 
 def address_of(key: str, build: Callable[[str], bytes]) -> int:

@@ -88,6 +88,19 @@ def add_in_any_order(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def larger_number(typing: Any, a: Any, b: Any) -> Any:
+    """The maximum in one instruction. If an operand is NaN, it may be anything."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        larger = call(builder, f"llvm.maxnum.{suffix(a.type)}", a.type, a, b)
+        larger.fastmath.add("nnan")
+        larger.fastmath.add("nsz")
+        return larger
+
+    return instruction(a, a, a)(emit)
+
+
+@intrinsic
 def invert(typing: Any, a: Any) -> Any:
     return instruction(a, a)(lambda builder, a: builder.not_(a))
 

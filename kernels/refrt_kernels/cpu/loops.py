@@ -24,6 +24,8 @@ LONGEST_KEPT_ROW = 8192
 """A row up to this long may keep a costly value on the stack for its next pass."""
 FAR_BYTES, PREFETCHED = 4 << 20, 256
 """From a tensor of this size on, rows are prefetched, this many elements at a time."""
+_FOLDS = {"add": "add_in_any_order", "maximum": "float_maximum", "minimum": "float_minimum"}
+"""The forms of these folds that LLVM can vectorise."""
 _COSTS = {
     r"exp|log|tanh|erf|sigmoid": 14,
     r"sin|cos|tan\(|atan|1p|m1|power|divide|remainder": 200,
@@ -86,7 +88,8 @@ class _Loops(NestSource):
     def combine(self, fold: Fold, total: str, value: str) -> str:
         if fold.dtype.kind != "f" or fold.kind == "multiply" or isinstance(fold, Scan):
             return super().combine(fold, total, value)
-        return f"{'add_in_any_order' if fold.kind == 'add' else 'float_' + fold.kind}({total}, {value})"
+        function = "larger_number" if fold.may_skip_nan else _FOLDS[fold.kind]
+        return f"{function}({total}, {value})"
 
     def loops(self, axes: Sequence[int], steps: Sequence[Step], inside: Callable[[list[Step]], None]) -> None:
         """Open a loop per axis. Each step is written as far out as it can be, and `inside` gets the rest."""

@@ -5,6 +5,8 @@ A whole program, branches and loops included, runs without coming back to Python
 
 from __future__ import annotations
 
+from typing import Any
+
 from numba.extending import register_jitable
 
 from refrt_kernels.cpu import layout as at
@@ -19,9 +21,10 @@ from refrt_kernels.cpu.intrinsics import (
     words,
 )  # fmt: skip
 
-# Where CPython and NumPy keep things, in words. Both promise not to move them.
-TYPE, ITEMS = 1, 3
-DATA, RANK, SIZES, DTYPE, FLAGS = 2, 3, 4, 7, 8
+# Where CPython and NumPy keep things, in words. An object's own fields follow a common head.
+_HEAD = object.__basicsize__ // 8
+TYPE, LENGTH, ITEMS = _HEAD - 1, _HEAD, tuple.__basicsize__ // 8
+DATA, RANK, SIZES, DTYPE, FLAGS = (_HEAD + field for field in (0, 1, 2, 5, 6))
 DENSE_AND_ALIGNED = 0x101
 
 CYCLES_BETWEEN_SIGNALS = 50_000_000
@@ -30,24 +33,16 @@ SPINS_BEFORE_YIELD, SPINS_BEFORE_SLEEP = 1 << 10, 1 << 15
 """Waking a thread takes far longer than a small kernel, so an idle one watches its mailbox for a while."""
 
 
-def replay(program: int, arrays: int, resume: int) -> int:
-    """`arrays` is the address of a tuple that has a NumPy array for every slot."""
-    header, items = words(program), words(arrays + 8 * ITEMS)
-    expected = at.HEADER
-    for slot in range(header[at.FIRST_ARGUMENT], header[at.FIRST_ARGUMENT] + header[at.ARGUMENTS]):
-        array, rank = words(items[slot]), header[expected + 1]
-        if array[TYPE] != header[at.ARRAY_TYPE] or array[DTYPE] != header[expected]:
-            return at.UNSUITABLE
-        if array[RANK] & 0xFF != rank or array[FLAGS] & DENSE_AND_ALIGNED != DENSE_AND_ALIGNED:
-            return at.UNSUITABLE
-        for axis in range(rank):
-            if words(array[SIZES])[axis] != header[expected + 2 + axis]:
-                return at.UNSUITABLE
-        expected += 2 + rank
-
+def replay(arrays: int, resume: int) -> int:
+    """`arrays` is the address of a tuple that has a NumPy array for every slot. The last is the program."""
+    items, count = words(arrays + 8 * ITEMS), words(arrays)[LENGTH]
+    program = words(items[count - 1])[DATA]
+    header = words(program)
+    if count != header[at.SLOTS] or not is_ready(header, items):
+        return at.UNREADY
     table = words(items[0])[DATA] + header[at.TABLE_START]
     addresses = words(table)
-    for slot in range(header[at.SLOTS]):
+    for slot in range(count):
         addresses[slot] = words(items[slot])[DATA]
     addresses[-1] = 0
 
@@ -72,6 +67,26 @@ def replay(program: int, arrays: int, resume: int) -> int:
                 return counter
         else:
             return at.FINISHED
+
+
+@register_jitable(_nrt=False)
+def is_ready(header: Any, items: Any) -> bool:
+    """Are the helpers running, the arena large enough, and the arguments what the kernels expect?"""
+    has_helpers = words(header[at.POOL])[at.STARTED] >= header[at.NEEDS_HELPERS]
+    if not has_helpers or words(words(items[0])[SIZES])[0] < header[at.TABLE_START] + 8 * header[at.SLOTS]:
+        return False
+    expected = at.HEADER
+    for slot in range(header[at.FIRST_ARGUMENT], header[at.FIRST_ARGUMENT] + header[at.ARGUMENTS]):
+        array, rank = words(items[slot]), header[expected + 1]
+        if array[TYPE] != header[at.ARRAY_TYPE] or array[DTYPE] != header[expected]:
+            return False
+        if array[RANK] & 0xFF != rank or array[FLAGS] & DENSE_AND_ALIGNED != DENSE_AND_ALIGNED:
+            return False
+        for axis in range(rank):
+            if words(array[SIZES])[axis] != header[expected + 2 + axis]:
+                return False
+        expected += 2 + rank
+    return True
 
 
 @register_jitable(error_model="numpy", _nrt=False)

@@ -28,7 +28,7 @@ def aligned_bytes(count: int, alignment: int = 64) -> np.ndarray:
 
 
 @functools.cache
-def machine_function(name: str, arguments: int) -> Callable[..., int]:
+def machine_function(name: str) -> Callable[..., int]:
     """A function of `machine`, compiled. Calling it releases the GIL."""
 
     def build(symbol: str) -> bytes:
@@ -36,7 +36,7 @@ def machine_function(name: str, arguments: int) -> Callable[..., int]:
 
         return compiler.compile_function(symbol, getattr(machine, name))
 
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arguments)(host.address_of(name, build))
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(host.address_of(name, build))
 
 
 class Pool:
@@ -57,18 +57,19 @@ class Pool:
         self.boxes[0, [at.ACQUIRE, at.RELEASE, at.YIELD]] = [
             ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions
         ]
-        self.unstarted = list(range(1, self.threads))
+        self.lock = threading.Lock()
 
     def start(self) -> None:
         """Start the helpers, unless they are running. A program of small kernels never asks."""
-        while self.unstarted:
-            serve, helper = machine_function("serve", 2), self.unstarted.pop()
-            self.boxes[helper, at.LOCK] = ctypes.PYFUNCTYPE(ctypes.c_void_p)(
-                ("PyThread_allocate_lock", ctypes.pythonapi)
-            )()
-            threading.Thread(
-                target=self.serve, args=(serve, helper), name=f"refrt-{helper}", daemon=True
-            ).start()
+        loop = machine_function("serve")
+        new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+        with self.lock:
+            for helper in np.flatnonzero(self.boxes[1:, at.LOCK] == 0).tolist():
+                self.boxes[1 + helper, at.LOCK] = new_lock()
+                threading.Thread(
+                    target=self.serve, args=(loop, 1 + helper), name="refrt", daemon=True
+                ).start()
+            self.boxes[0, at.STARTED] = 1
 
     def serve(self, loop: Callable[..., int], helper: int) -> None:
         """It never returns, so its `self` keeps the mailboxes alive even while Python shuts down."""

@@ -78,7 +78,9 @@ class _Tiles(Source):
     def each_strip(self, has_panel: bool = True) -> Iterator[None]:
         with self.block(f"for j in range(left, right, {self.width})"):
             if has_panel:
-                self.line("strip = advanced(panel, (j - left) * count)")
+                # The spare row keeps strips from lying a power of two apart, where they share cache sets.
+                pitch = "count" if "packed" in self.arguments else "(count + 1)"
+                self.line(f"strip = advanced(panel, (j - left) * {pitch})")
             yield
 
     def load(self, pointer: str, index: str, is_ragged: bool) -> str:
@@ -87,14 +89,14 @@ class _Tiles(Source):
         return f"load({pointer}, {index}, {self.width})"
 
     def write_packing(self) -> None:
-        product, width = self.tiling.product, self.width
+        width = self.width
         if self.tiling.step == 1:  # Row by row, which is how `b` lies in memory.
             with self.block("for k in range(count)"), self.each_strip():
                 self.line(f"store(strip, k * {width}, {self.load('y', 'y_at[k] + j', True)}, {width})")
             return
         with self.each_strip():
             self.line("copied = 0")
-            if len(product.depth) == 1 and product.b.strides[len(product.batch)] == 1 and width >= 4:
+            if self.tiling.is_transposed and width >= 4:
                 with self.block(f"if right - j >= {width}"):
                     self.write_transposing(max(4, self.tiling.lanes))
             with self.block("for k in range(copied, count)"):

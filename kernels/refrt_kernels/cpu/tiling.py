@@ -10,12 +10,14 @@ import numpy as np
 from refrt_kernels.cpu import host
 from refrt_kernels.cpu.source import useful_threads
 from refrt_kernels.description import Product
-from refrt_kernels.views import View
+from refrt_kernels.views import View, merge_axes
 
 PANEL_BYTES = 192 * 1024
 """A block of `b`. It shares the second-level cache with the rows of `a` that stream past."""
 MAX_DEPTH = 384
 """A tile's rows of `a`, this long, stay in the first-level cache while it moves along the panel."""
+TRANSPOSED_DEPTH = 80
+"""The same for a transposed `a`, which takes a cache line for every step."""
 ROWS, LAST_ROWS = 6, 4
 """The height of a tile, and of a lower one that wastes less on the last rows."""
 
@@ -33,13 +35,17 @@ class Tiling:
         if self.is_lanewise:
             self.batches, self.columns = math.prod(product.batch[:-1]), product.batch[last]
             self.step = b.strides[last]
+        self.is_transposed = merge_axes(product.depth, [b.strides[last + 1 :]])[1] == [(1,)]
+        """Whether `b` is contiguous along the depth."""
 
         self.lanes = host.VECTOR_BYTES // out.dtype.itemsize
         # Six rows fill three quarters of the registers. One row must be wider, to keep the processor busy.
         widest = self.lanes * host.REGISTERS // 8 if self.rows > 1 else 256 // out.dtype.itemsize
         self.width = max(self.lanes, min(widest, 1 << (self.columns - 1).bit_length()))
         self.padded_columns = -(-self.columns // self.width) * self.width
-        self.block_depth = -(-self.depth // -(-self.depth // MAX_DEPTH))
+        is_a_transposed = bool(product.rows) and a.strides[last + len(product.rows)] == 1
+        blocks = -(-self.depth // (TRANSPOSED_DEPTH if is_a_transposed else MAX_DEPTH))
+        self.block_depth = -(-self.depth // blocks)
         self.cycles = self.batches * max(self.rows, 3) * self.columns * (self.depth + 4) / self.lanes / 2
         self.threads = useful_threads(self.cycles, threads)
 
@@ -72,7 +78,7 @@ class Tiling:
 
         down = min((count for count in range(pieces, 0, -1) if pieces % count == 0), key=traffic)
         across = pieces // down
-        strips = PANEL_BYTES // self.product.out.dtype.itemsize // self.block_depth // self.width
+        strips = PANEL_BYTES // self.product.out.dtype.itemsize // (self.block_depth + 1) // self.width
         across *= -(-self.columns // (across * strips * self.width))
         spans = _spans(self.rows, down, ROWS), _spans(self.columns, across, self.width)
         return np.array([rows + columns for rows, columns in itertools.product(*spans)], np.int64)

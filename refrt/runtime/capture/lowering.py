@@ -15,6 +15,7 @@ import numpy as np
 from refrt.ir import FLOAT32, INT64
 from refrt.ops import Primitive, indexing, layout, pointwise, reductions
 from refrt.ops.creation import Arange, Uniform
+from refrt.passes.decompose import Peak
 from refrt.passes.stacks import Room
 from refrt.runtime.capture.nests import NestBuilder
 from refrt.runtime.capture.recorder import Recorder
@@ -38,7 +39,7 @@ def element(op: Primitive, nest: NestBuilder, shape: Sizes, *inputs: Step) -> St
     """One element of the result of an op that can be fused."""
     first, last = inputs[0], inputs[-1]
     if isinstance(op, reductions.Reduction):
-        return nest.fold(op.combine.name, first)
+        return nest.fold(op.combine.name, first, may_skip_nan=isinstance(op, Peak))
     if isinstance(op, Uniform):
         counted = "scramble(scramble(a) + uint64(b + 1) * uint64(0x9E3779B97F4A7C15))"
         bits, kept = nest.compute(counted, UINT64, first, nest.position(shape)), np.finfo(op.dtype).nmant + 1

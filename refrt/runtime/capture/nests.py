@@ -63,11 +63,11 @@ class NestBuilder:
         self.add(Require(BOOL, (holds,), self.recorder.fault()))
         return holds
 
-    def fold(self, kind: str, step: Step, how: type[Fold] = Fold) -> Step:
+    def fold(self, kind: str, step: Step, how: type[Fold] = Fold, may_skip_nan: bool = False) -> Step:
         if not self.folded:
             return step
         wide = self.cast(step, FLOAT32) if step.dtype == HALF else step
-        return self.cast(self.add(how(wide.dtype, (wide,), kind)), step.dtype)
+        return self.cast(self.add(how(wide.dtype, (wide,), kind, may_skip_nan)), step.dtype)
 
     def store(self, step: Step, view: View, *shift: Step, how: type[Store] = Store) -> View:
         self.add(how(view.dtype, (step, *shift), view.expanded(self.shape)))

@@ -48,7 +48,27 @@ def contract(to: Recorder, axes: str, a: View, b: View, out: View) -> None:
         return views[which].strided(shape, [stride for group in groups for stride in merged[group][1][which]])
 
     a, b, out = regrouped(0, 0, 1, 3), regrouped(1, 0, 3, 2), regrouped(2, 0, 1, 2)
-    to.launch(Product(merged[0][0], merged[1][0], merged[2][0], merged[3][0], a, b, out))
+    product = Product(merged[0][0], merged[1][0], merged[2][0], merged[3][0], a, b, out)
+    is_depthwise = bool(product.batch) and a.strides[len(product.batch) - 1] == 1
+    if (not product.columns and not is_depthwise) or (
+        product.columns and not product.rows and b.strides[-1] != 1
+    ):
+        _dot_products(to, product)
+    else:
+        to.launch(product)
+
+
+def _dot_products(to: Recorder, product: Product) -> None:
+    """A matrix times a vector reads nothing twice, so it has no use for tiles."""
+    batch, rows, columns, depth = product.batch, product.rows, product.columns, product.depth
+    kept = len(batch + rows + columns)
+    nest = NestBuilder(to, batch + rows + columns + depth, range(kept, kept + len(depth)))
+    axes, end = range(len(product.b.shape)), len(batch + depth)
+    b = product.b.transposed([*axes[: len(batch)], *axes[end:], *axes[len(batch) : end]])
+    factors = product.a.with_axes(len(batch + rows), columns), b.with_axes(len(batch), rows)
+    total = nest.fold("add", nest.compute("a * b", b.dtype, *map(nest.load, factors)))
+    nest.store(total, product.out.with_axes(kept, depth))
+    nest.launch()
 
 
 @lower.register(linalg.MatMul)

@@ -33,13 +33,13 @@ class Assembly:
 
     def __init__(self, plan: Plan) -> None:
         self.tables: list[np.ndarray] = []
-        """The kernels' own constants. Their slots follow those of the plan."""
+        """The kernels' own constants, and last the program itself. Their slots follow those of the plan."""
         self.uses_threads = False
         first_argument = ARENA + 1 + len(plan.constants)
         self._first_table = first_argument + len(plan.arguments) + len(plan.outputs)
         self._code = [0] * at.HEADER
         for view in plan.arguments:
-            self._code += [id(np.dtype(view.dtype.name)), len(view.shape), *view.shape]
+            self._code += [id(np.dtype(view.dtype.type)), len(view.shape), *view.shape]
         start = len(self._code)
         self._arguments: list[int] = []
         self._relocations: list[int] = []
@@ -50,19 +50,17 @@ class Assembly:
             self.emit(plan.commands)
         self.instruction(at.STOP)
 
-        slots = self._first_table + len(self.tables)
+        slots = self._first_table + len(self.tables) + 1
         self.workspace_bytes = self.status_start + 8 * (1 + slots)
-        header = (
-            POOL.address,
-            id(np.ndarray),
-            self.status_start + 8,
-            slots,
-            first_argument,
-            len(plan.arguments),
-        )
-        self._code[: at.HEADER] = *header, start
+        header = {
+            at.POOL: POOL.address, at.NEEDS_HELPERS: self.uses_threads, at.ARRAY_TYPE: id(np.ndarray),
+            at.TABLE_START: self.status_start + 8, at.SLOTS: slots, at.FIRST_ARGUMENT: first_argument,
+            at.ARGUMENTS: len(plan.arguments), at.CODE: start,
+        }  # fmt: skip
+        self._code[: at.HEADER] = [header[word] for word in range(at.HEADER)]
         self.words = np.array(self._code + self._arguments, np.int64)
         self.words[self._relocations] += self.words.ctypes.data + 8 * len(self._code)
+        self.tables.append(self.words)
 
     def instruction(self, *words: int) -> int:
         """Append one, and return where its second word is: a jump's target can be filled in later."""

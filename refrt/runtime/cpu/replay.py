@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import call
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from refrt.runtime.compiled import CompiledBackend, explain
 from refrt.runtime.cpu.assembler import Assembly, cpu_kernel
 from refrt.runtime.cpu.outputs import allocator
 from refrt.runtime.cpu.stacked import StackedReplay
-from refrt_kernels.cpu.layout import FAILED, UNSUITABLE
+from refrt_kernels.cpu.layout import FAILED, FINISHED
 from refrt_kernels.cpu.threads import POOL, aligned_bytes, machine_function
 from refrt_kernels.description import Kernel
 
@@ -41,39 +42,41 @@ class CpuReplay:
         self.arguments, self.results, self.faults = plan.arguments, plan.results, plan.faults
         self.constants, self.tables = tuple(plan.constants.values()), tuple(assembly.tables)
         self.allocators = [allocator(view) for view in plan.outputs]
-        self.program, self.workspace_bytes = assembly.words.ctypes.data, assembly.workspace_bytes
-        self.uses_threads, self.replay = assembly.uses_threads, machine_function("replay", 3)
+        self.replay = machine_function("replay")
 
     def run(self, buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if len(buffers) != len(self.arguments):
-            raise ValueError(f"the program takes {len(self.arguments)} arguments, but got {len(buffers)}")
-        if self.uses_threads and POOL.unstarted:
-            POOL.start()
+        """This is the path of every call, so all checking is left to the compiled loop."""
         try:
             workspace = _workspaces.pop()
         except IndexError:
-            workspace = aligned_bytes(self.workspace_bytes)
-        if len(workspace) < self.workspace_bytes:
-            workspace = aligned_bytes(self.workspace_bytes)
-        arrays = (workspace, *self.constants, *buffers, *[new() for new in self.allocators], *self.tables)
-        outcome = self.replay(self.program, id(arrays), 0)
+            workspace = aligned_bytes(self.assembly.workspace_bytes)
+        arrays = (workspace, *self.constants, *buffers, *map(call, self.allocators), *self.tables)
+        outcome = self.replay(id(arrays), None)
         while outcome > 0:  # Python handles signals here.
-            outcome = self.replay(self.program, id(arrays), outcome)
+            outcome = self.replay(id(arrays), outcome)
+        if outcome == FINISHED:
+            _workspaces.append(workspace)
+            return [arrays[slot] for slot in self.results]
         if outcome == FAILED:
             raise self.failure(arrays)
-        _workspaces.append(workspace)
-        if outcome == UNSUITABLE:
-            return self.run(self.suitable(buffers))
-        return [arrays[slot] for slot in self.results]
+        del arrays
+        size = self.assembly.workspace_bytes
+        _workspaces.append(workspace if len(workspace) >= size else aligned_bytes(size))
+        if self.assembly.uses_threads:
+            POOL.start()
+        return self.run(self.suitable(buffers))
 
     def suitable(self, buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Kernels take dense arrays. Any other is copied."""
+        if len(buffers) != len(self.arguments):
+            raise ValueError(f"the program takes {len(self.arguments)} arguments, but got {len(buffers)}")
         arrays = []
         for position, (array, view) in enumerate(zip(map(np.asarray, buffers), self.arguments)):
             if (array.dtype, array.shape) != (view.dtype, view.shape):
                 expected, got = (f"{x.dtype}{list(x.shape)}" for x in (view, array))
                 raise ValueError(f"argument {position} of the program must be {expected}, but is {got}")
-            arrays.append(np.require(array, requirements=["C", "ALIGNED"]).view(view.dtype.name))
+            is_dense = array.flags.c_contiguous and array.flags.aligned
+            arrays.append((array if is_dense else array.copy()).view(view.dtype.type))
         return arrays
 
     def failure(self, arrays: tuple[np.ndarray, ...]) -> Exception:
