@@ -31,4 +31,5 @@ from refrt.nn.layer.transformer import (
 from refrt.tensor.publishing import missing_names
 
 globals().update(stateless.LAYERS)
+loss = stateless  # Older Paddle code says `nn.loss.MSELoss`.
 __getattr__ = missing_names(__name__)

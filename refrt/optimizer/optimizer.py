@@ -128,27 +128,30 @@ class Optimizer:
             raise TypeError(f"expected an LRScheduler, got {type(scheduler).__name__}")
         self._learning_rate = scheduler
 
-    def _tensors(self, only_trained: bool = False) -> dict[str, Tensor]:
+    def _tensors(self) -> dict[str, Tensor]:
         slots = [slot for group in self._groups for slot in group.slots]
-        slots = [slot for slot in slots if not (only_trained and slot.parameter.stop_gradient)]
         return {f"{slot.parameter.name}_{key}_0": x for slot in slots for key, x in slot.state.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = self._tensors()
+        """With Paddle's keys and shapes."""
+        state: dict[str, Any] = {
+            key: x.reshape([1]) if key.endswith("_pow_acc_0") else x for key, x in self._tensors().items()
+        }
         if isinstance(self._learning_rate, LRScheduler):
             state["LR_Scheduler"] = self._learning_rate.state_dict()
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Keys go by the parameters' names. If one is missing or does not fit, nothing changes."""
-        own = self._tensors()
-        if missing := [key for key in self._tensors(only_trained=True) if key not in state_dict]:
-            raise KeyError(f"the state dict has no `{missing[0]}`; were the parameters named alike?")
-        given = {
-            key: tensor.to_tensor(state_dict[key], x.dtype).reshape(x.shape)
-            for key, x in own.items()
-            if key in state_dict
-        }
+        """Paddle saves nothing for a parameter that never had a gradient, so keys may be absent.
+
+        If a key is unknown or a value does not fit, nothing changes.
+        """
+        own, given = self._tensors(), {}
+        for key, value in state_dict.items():
+            if key in own:
+                given[key] = tensor.to_tensor(value, own[key].dtype).reshape(own[key].shape)
+            elif key not in ("LR_Scheduler", "master_weights"):
+                raise KeyError(f"no parameter of this optimizer has the state `{key}`; are they named alike?")
         if isinstance(self._learning_rate, LRScheduler):
             self._learning_rate.set_state_dict(state_dict["LR_Scheduler"])
         for key, value in given.items():

@@ -65,7 +65,7 @@ class Adam(Optimizer):
             raise ValueError(
                 f"the betas must be in [0, 1) and epsilon >= 0, got {beta1}, {beta2} and {epsilon}"
             )
-        settings: Any = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "amsgrad": amsgrad}
+        settings: Any = {"beta1": float(beta1), "beta2": float(beta2), "epsilon": epsilon, "amsgrad": amsgrad}
         super().__init__(
             learning_rate, parameters, weight_decay, grad_clip, multi_precision=multi_precision, **settings
         )

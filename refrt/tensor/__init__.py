@@ -26,7 +26,7 @@ _NOT_METHODS = """
     arange as_tensor assign broadcast_shape column_stack dstack einsum empty empty_like eye finfo from_dlpack
     from_numpy full full_like hstack iinfo linspace logspace meshgrid normal ones ones_like rand rand_like randint
     randint_like randn randn_like randperm row_stack set_printoptions shape standard_normal to_tensor uniform
-    vstack zeros zeros_like
+    vstack zeros zeros_like disable_static in_dynamic_mode tolist
 """
 
 __all__ = publish(

@@ -157,11 +157,11 @@ class Methods:
     def new_full(self: Any, size: Sizes, fill_value: Operand, *, dtype: Any = None) -> Tensor:
         return creation.full(size, fill_value, self.dtype if dtype is None else dtype)
 
-    def new_zeros(self: Any, size: Sizes, *, dtype: Any = None) -> Tensor:
-        return self.new_full(size, 0, dtype=dtype)
+    def new_zeros(self: Any, size: Sizes, *more: Size, dtype: Any = None) -> Tensor:
+        return self.new_full((size, *more) if more else size, 0, dtype=dtype)
 
-    def new_ones(self: Any, size: Sizes, *, dtype: Any = None) -> Tensor:
-        return self.new_full(size, 1, dtype=dtype)
+    def new_ones(self: Any, size: Sizes, *more: Size, dtype: Any = None) -> Tensor:
+        return self.new_full((size, *more) if more else size, 1, dtype=dtype)
 
     def __dlpack__(self: Any, **options: Any) -> Any:
         return self.numpy().__dlpack__(**options)

@@ -51,3 +51,16 @@ def set_printoptions(
     }
     given["suppress_small"] = None if sci_mode is None else not sci_mode
     PRINT_OPTIONS.update({key: value for key, value in given.items() if value is not None})
+
+
+def tolist(x: Tensor) -> Any:
+    return x.tolist()
+
+
+def in_dynamic_mode() -> bool:
+    """True in converted code too, which must take the path that eager code takes."""
+    return True
+
+
+def disable_static() -> None:
+    """Switch to eager mode, which is the only one: programs come from `to_static`."""

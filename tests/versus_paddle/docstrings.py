@@ -1,0 +1,97 @@
+"""The examples in Paddle's docstrings, for every name that refrt exports.
+
+An example agrees if it leaves the same tensors in its variables. Random inputs and parameters are replaced
+by fixed ones; of what is still random (two runs on Paddle differ), only dtype and shape are compared.
+"""
+
+import contextlib
+import doctest
+import io
+import re
+
+import numpy as np
+
+from versus_paddle.sides import arrays, described, difference, noise, run_on
+from versus_paddle.signatures import OWNERS, exported, find
+
+NEEDS_THE_OUTSIDE = re.compile(r"vision\.datasets|download|pretrained|https?:|distributed|\+SKIP|\+REQUIRES")
+
+
+def examples(paddle, paths):
+    found = {}
+    for path in paths:
+        with contextlib.suppress(AttributeError, ValueError):
+            for number, block in enumerate(
+                re.split(r"\.\. code-block::", find(paddle, path).__doc__ or "")[1:]
+            ):
+                code = "".join(example.source for example in doctest.DocTestParser().get_examples(block))
+                if code and not NEEDS_THE_OUTSIDE.search(block) and code not in found.values():
+                    found[f"{path} #{number + 1}"] = code
+    return found
+
+
+def fix_random_inputs(paddle):
+    def filled(function, low, spread):
+        def call(*args, **kwargs):
+            x = function(*args, **kwargs)
+            x.set_value((low + spread * np.abs(noise(x.shape, next(serial))) % 1).astype(x.numpy().dtype))
+            return x
+
+        return call
+
+    def parameter(self, *args, **kwargs):
+        x = create(self, *args, **kwargs)
+        if x is not None and not x.stop_gradient and 1 < np.prod(x.shape) < 1e6:
+            x.set_value((noise(x.shape) * 0.1).astype(x.numpy().dtype))
+        return x
+
+    serial, create = iter(range(10**9)), paddle.nn.Layer.create_parameter
+    originals = {name: getattr(paddle, name) for name in ("rand", "randn", "uniform", "seed")}
+    paddle.rand, paddle.randn = filled(paddle.rand, 0, 1), filled(paddle.randn, -0.5, 1)
+    paddle.uniform, paddle.seed = filled(paddle.uniform, 0, 1), lambda seed: None
+    paddle.nn.Layer.create_parameter = parameter
+    return lambda: (vars(paddle).update(originals), setattr(paddle.nn.Layer, "create_parameter", create))
+
+
+def results(paddle, code_by_name, seed):
+    found = {}
+    for name, code in code_by_name.items():
+        paddle.seed(seed)
+        np.random.seed(0)
+        restore, variables = fix_random_inputs(paddle), {"__name__": "example"}
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                exec(code, variables)
+            found[name] = arrays(paddle, {key: x for key, x in variables.items() if key[0] != "_"})
+        except Exception as error:
+            found[name] = described(error)
+        restore()
+        getattr(paddle, "disable_static", int)()
+        paddle.set_default_dtype("float32")
+        paddle.set_grad_enabled(True)
+        paddle.nn.initializer.set_global_initializer(None)
+    return found
+
+
+def twice(paddle, code):
+    return code, results(paddle, code, 1), results(paddle, code, 2)
+
+
+def varying(first, second):
+    if isinstance(first, str) or isinstance(second, str):
+        return set()
+    return {key for key in first if not np.array_equal(first[key], second.get(key), equal_nan=True)}
+
+
+def compare(pattern=""):
+    paths = [path for path in exported([*OWNERS, "Tensor"]) if re.search(pattern, path)]
+    code, expected, again = run_on("paddle", twice, run_on("paddle", examples, paths))
+    code = {name: text for name, text in code.items() if not isinstance(expected[name], str)}
+    _, got, got_again = run_on("refrt", twice, code)
+    report = {}
+    for name in code:
+        random = varying(expected[name], again[name])
+        if "dropout" in name.lower():  # Paddle's masks come from `uniform`, which has been fixed.
+            random |= varying(got[name], got_again[name])
+        report[name] = difference(got[name], expected[name], random)
+    return report
