@@ -20,7 +20,7 @@ from refrt.formats.errors import ModelError
 from refrt.formats.extras import Extras
 from refrt.formats.loading import StrPath, files_of, fingerprint
 from refrt.formats.weights import checksum, records
-from refrt.formats.writer import paddle_program
+from refrt.formats.writer import paddle_program, unique_names
 from refrt.ir import Program
 
 
@@ -41,18 +41,6 @@ def write_program(prefix: StrPath, program: Program, arrays: Sequence[np.ndarray
     named = dict(zip(names, arrays, strict=True))
     frozen = {name for name, argument in zip(names, arguments) if argument.stop_gradient}
     write_model(prefix, {"forward": Export(paddle_program(program, names, named, frozen), named)})
-
-
-def unique_names(wishes: Iterable[str]) -> list[str]:
-    taken: dict[str, None] = {}
-    repeats: dict[str, int] = {}
-    for wish in wishes:
-        name = wish
-        while name in taken:
-            repeats[wish] = repeats.get(wish, 0) + 1
-            name = f"{wish}_{repeats[wish]}"
-        taken[name] = None
-    return list(taken)
 
 
 def write_model(path: StrPath, methods: Mapping[str, Export], trainable: bool = True) -> None:
