@@ -13,7 +13,7 @@ import numpy as np
 from refrt.core import Tensor
 from refrt.core.dispatch import Freed
 from refrt.ir import Node, Program
-from refrt.jit.dy2static.rewriting.convert import rewritten
+from refrt.jit.dy2static.rewriting.convert import rewritten_text
 from refrt.jit.dy2static.state.kinds import is_users_function
 from refrt.jit.dy2static.tracing import underlying
 from refrt.passes import optimise, prune_pylayer_operands, prune_pylayer_results, split
@@ -101,5 +101,4 @@ class Lowered:
 
 def converted_source(function: Any) -> str:
     plain = underlying(function)
-    result = rewritten(plain) if is_users_function(plain) else None
-    return result.text if result else ""
+    return rewritten_text(plain) if is_users_function(plain) else ""

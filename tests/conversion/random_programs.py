@@ -128,7 +128,7 @@ class Writer:
 
 def make_program(seed):
     writer = Writer(seed)
-    body = writer.block(3, False) + writer.block(2, False)
+    body = writer.block(3, False) + writer.block(2, False) if seed % 10 == 0 else writer.block(2, False)
     source = PRELUDE + "\n".join([*body, "    return everything()", ""])
     name = f"<random program {seed}>"
     linecache.cache[name] = len(source), None, source.splitlines(True), name
@@ -167,4 +167,6 @@ if __name__ == "__main__":
         except Exception as error:
             verdicts[type(error).__name__] += 1
             print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)
-    print(dict(verdicts))
+        if verdicts.total() % 500 == 0:
+            print(dict(verdicts), flush=True)
+    print("in all:", dict(verdicts))

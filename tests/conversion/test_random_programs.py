@@ -7,5 +7,5 @@ from conversion.random_programs import compare
 @pytest.mark.parametrize("seed", range(200))
 def test_random_program_agrees_with_eager(seed):
     converted = compare(seed)
-    if seed % 10 == 0:
+    if seed % 5 == 0:
         verify_all(converted)

@@ -1,4 +1,4 @@
-"""Rewriting a function: the three steps in order, and a cache."""
+"""Rewriting a function: the steps in order, and a cache."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import functools
 import importlib
 import weakref
 from types import CellType, CodeType, FunctionType
-from typing import NamedTuple
 
 from refrt.jit.dy2static.rewriting import syntax
 from refrt.jit.dy2static.rewriting.desugar import Desugar
@@ -16,37 +15,38 @@ from refrt.jit.dy2static.rewriting.jumps import lower_jumps
 from refrt.jit.dy2static.rewriting.outline import Outliner, declarations
 from refrt.jit.dy2static.rewriting.source import compile_like, find_definition
 
-
-class Rewritten(NamedTuple):
-    code: CodeType
-    text: str
-    """The function with its control flow rewritten, for people to read."""
-
-
 # Code objects from different files can be equal, so the file is part of the key.
-_cache: weakref.WeakKeyDictionary[CodeType, dict[str, Rewritten | None]] = weakref.WeakKeyDictionary()
+_cache: weakref.WeakKeyDictionary[CodeType, dict[str, CodeType | None]] = weakref.WeakKeyDictionary()
 
 
-def rewritten(function: FunctionType) -> Rewritten | None:
-    """None if the function has no source."""
+def converted(function: FunctionType) -> FunctionType | None:
+    """The rewritten function, or None if there is no source. Both share the same globals and cells."""
+    code = rewritten(function)
+    if code is None:
+        return None
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    closure = tuple(cells[name] if name in cells else _runtime_cell() for name in code.co_freevars)
+    new = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    new.__kwdefaults__, new.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return new
+
+
+def rewritten(function: FunctionType) -> CodeType | None:
     code = function.__code__
     by_file = _cache.setdefault(code, {})
     if code.co_filename not in by_file:
         tree = find_definition(function)
-        by_file[code.co_filename] = _rewrite(tree, code) if tree else None
+        by_file[code.co_filename] = _compile(tree, code) if tree else None
     return by_file[code.co_filename]
 
 
-def converted(function: FunctionType) -> FunctionType | None:
-    """The rewritten function. It shares the original's globals and cells, so both see the same variables."""
-    result = rewritten(function)
-    if result is None:
-        return None
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-    closure = tuple(cells[name] if name in cells else _runtime_cell() for name in result.code.co_freevars)
-    new = FunctionType(result.code, function.__globals__, function.__name__, function.__defaults__, closure)
-    new.__kwdefaults__, new.__qualname__ = function.__kwdefaults__, function.__qualname__
-    return new
+def rewritten_text(function: FunctionType) -> str:
+    """The function with its control flow rewritten, for people to read."""
+    tree = find_definition(function)
+    if tree is None:
+        return ""
+    _rewrite_control_flow(tree, syntax.FreshNames(tree), function.__code__.co_filename)
+    return ast.unparse(ast.fix_missing_locations(tree))
 
 
 @functools.cache
@@ -55,13 +55,20 @@ def _runtime_cell() -> CellType:
     return CellType(importlib.import_module("refrt.jit.dy2static.operators"))
 
 
-def _rewrite(tree: ast.FunctionDef, code: CodeType) -> Rewritten:
-    fresh, names_before = syntax.FreshNames(tree), set(syntax.FreshNames(tree).taken)
+def _compile(tree: ast.FunctionDef, original: CodeType) -> CodeType:
+    fresh = syntax.FreshNames(tree)
+    variables = _rewrite_control_flow(tree, fresh, original.co_filename)
+    tree.body = Instrumenter(variables | fresh.made, set(original.co_freevars)).block(tree.body)
+    return _renamed(compile_like(tree, original, syntax.RUNTIME), original, fresh.made)
+
+
+def _rewrite_control_flow(tree: ast.FunctionDef, fresh: syntax.FreshNames, file: str) -> set[str]:
+    """Change `tree` in place, and return the names of its own variables."""
     desugar = Desugar(tree, fresh)
     tree.body = desugar.block(tree.body[ast.get_docstring(tree) is not None :]) or [ast.Pass()]
     ast.fix_missing_locations(tree)
     if not syntax.contains(tree.body, ast.Yield, ast.YieldFrom):
-        lower_jumps(tree, fresh, code.co_filename)
+        lower_jumps(tree, fresh, file)
     parameters = {argument.arg for argument in ast.walk(tree.args) if isinstance(argument, ast.arg)}
     variables = (syntax.bound_names(tree.body) | parameters) - desugar.globals - desugar.nonlocals
 
@@ -72,13 +79,7 @@ def _rewrite(tree: ast.FunctionDef, code: CodeType) -> Rewritten:
         ast.parse(f"{name}: object").body[0] for name in sorted(outliner.shared & variables - parameters)
     ]
     tree.body = [*declarations(desugar.globals, desugar.nonlocals, tree), *shared, *body]
-    text = ast.unparse(ast.fix_missing_locations(tree))
-
-    instrumenter = Instrumenter(variables | (fresh.taken - names_before), set(code.co_freevars))
-    tree.body = instrumenter.block(tree.body)
-    return Rewritten(
-        _renamed(compile_like(tree, code, syntax.RUNTIME), code, fresh.taken - names_before), text
-    )
+    return variables
 
 
 def _renamed(code: CodeType, original: CodeType, ours: set[str]) -> CodeType:

@@ -141,7 +141,7 @@ def declarations(globals: set[str], nonlocals: set[str], at: ast.AST) -> list[as
 
 
 def _must_stay(node: ast.stmt) -> bool:
-    """A generator's `yield` and its jumps only work in its own frame. Such a statement keeps Python's test."""
+    """A generator's `yield` and its jumps only work in its own frame, so the statement stays Python's."""
     blocks = [getattr(node, "body", []), getattr(node, "orelse", [])]
     return syntax.contains([node], *_FRAME_BOUND) or any(any(escaping_jumps(block)) for block in blocks)
 

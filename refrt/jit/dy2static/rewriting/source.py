@@ -8,6 +8,7 @@ import copy
 import dis
 import functools
 import linecache
+import pickle
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -23,7 +24,7 @@ def find_definition(function: FunctionType) -> ast.FunctionDef | None:
     code = function.__code__
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     for node in _definitions_by_line(text).get(code.co_firstlineno, ()):
-        tree = _as_plain_def(copy.deepcopy(node), code)
+        tree = _as_plain_def(pickle.loads(pickle.dumps(node)), code)  # A deep copy, but much quicker.
         try:
             if _same_code(compile_like(tree, code), code):
                 return tree
@@ -94,11 +95,23 @@ def _mangle(tree: ast.AST, qualified_name: str) -> None:
 def _same_code(fresh: CodeType, running: CodeType) -> bool:
     if fresh.co_argcount != running.co_argcount:
         return False
+    if _bytecode(fresh) == _bytecode(running):
+        return True
     ours, theirs = _steps(fresh), _steps(running)
     # An import hook, such as pytest's for `assert`, adds code under names that no source could use.
     if any(name.startswith("@") for code in nested_code(running) for name in code.co_names):
         return {word for _, word in ours} <= {word for _, word in theirs} | {"None"}
     return ours == theirs
+
+
+def _bytecode(code: CodeType) -> list[Any]:
+    return [
+        (each.co_code, each.co_names, each.co_varnames, repr(_constants(each))) for each in nested_code(code)
+    ]
+
+
+def _constants(code: CodeType) -> list[Any]:
+    return [x for x in code.co_consts if not isinstance(x, CodeType)]
 
 
 _OPERATIONS = ("BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "CALL", "BUILD_TUPLE", "BUILD_LIST")

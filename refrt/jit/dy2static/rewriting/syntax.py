@@ -55,12 +55,14 @@ class FreshNames:
         self.taken = {
             word for node in ast.walk(function) for word in vars(node).values() if type(word) is str
         }
+        self.made: set[str] = set()
 
     def __call__(self, stem: str) -> str:
         name, number = stem, 1
         while name in self.taken:
             name = f"{stem}_{(number := number + 1)}"
         self.taken.add(name)
+        self.made.add(name)
         return name
 
 
