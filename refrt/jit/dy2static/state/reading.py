@@ -44,7 +44,7 @@ def read(x: Any, name: str) -> Any:
 def _is_read_by_user() -> bool:
     """refrt's own Layers are converted too, but their variables would mean nothing in the user's program."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("refrt.jit."):
         frame = frame.f_back
     return is_users(frame.f_code.co_filename)
 

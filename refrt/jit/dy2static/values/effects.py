@@ -27,7 +27,8 @@ def raise_unless(trace: Trace, holds: Value, error: BaseException) -> None:
         )
     fields = {key: value for key, value in vars(error).items() if key != "__notes__"}
     factory, operands = deferred(trace, _make_error, type(error), error.args, fields)
-    trace.emit(Check(type(error).__name__, factory), [holds, *operands]).location = at
+    node = trace.emit(Check(type(error).__name__, factory), [holds, *operands])
+    node.location = at._replace(layer=node.location.layer)
 
 
 def _make_error(kind: type[BaseException], args: tuple[Any, ...], fields: dict[str, Any]) -> BaseException:
