@@ -84,16 +84,24 @@ def case_of(model):
 
     inputs = {
         transformer: lambda: (
-            rng.integers(0, 20, 16), normal(20, 16), normal(16, 16, scale=0.25), normal(16, 16, scale=0.25),
-            normal(16, 64, scale=0.25), normal(64, 16, scale=0.12), normal(16),
+            rng.integers(0, 20, 16),
+            normal(20, 16),
+            normal(16, 16, scale=0.25),
+            normal(16, 16, scale=0.25),
+            normal(16, 64, scale=0.25),
+            normal(64, 16, scale=0.12),
+            normal(16),
         ),
         convnet: lambda: (
-            normal(2, 3, 8, 8), normal(4, 3, 3, 3, scale=0.2), normal(4, 2, 3, 3, scale=0.3), normal(64, 5, scale=0.2),
+            normal(2, 3, 8, 8),
+            normal(4, 3, 3, 3, scale=0.2),
+            normal(4, 2, 3, 3, scale=0.3),
+            normal(64, 5, scale=0.2),
         ),
         statistics: lambda: (normal(6, 300), normal(6, 6), np.arange(-6, 7)),
         recurrent: lambda: (normal(3, 8), normal(8, 8, scale=0.35), np.array(9)),
         gated: lambda: (normal(5, 4), normal(4, 3)),
-    }  # fmt: skip
+    }
     return oracle.Case.of(model, *inputs[model]())
 
 
@@ -207,7 +215,6 @@ def square(backend, node):
     return len(set(node.operands[0].type.shape)) == 1
 
 
-# fmt: off
 FAULTS = {
     # The wrong op.
     "cos for sin": Fault(statistics, "sin", "paddle.sin", lambda op, x: np.cos(x)),
@@ -224,17 +231,25 @@ FAULTS = {
     "descending sort": Fault(statistics, "argsort", "paddle.sort", altered(descending=lambda d: not d)),
     # The wrong axis.
     "softmax down columns": Fault(transformer, "softmax", "F.softmax", altered(axis=lambda axis: 0)),
-    "log_softmax down columns": Fault(transformer, "log_softmax", "log_softmax", altered(axis=lambda axis: 0)),
+    "log_softmax down columns": Fault(
+        transformer, "log_softmax", "log_softmax", altered(axis=lambda axis: 0)
+    ),
     "cumsum along rows": Fault(statistics, "cumsum", "cumsum", altered(axis=lambda axis: 1), square),
     "max of the wrong shape": Fault(statistics, "max", "joined.max", altered(axes=lambda axes: (0,))),
-    "transpose ignored": Fault(convnet, "transpose", "transpose", lambda op, x: x.reshape(op.reference(x).shape)),
-    "column-major reshape": Fault(convnet, "reshape", "reshape", lambda op, x: x.reshape(op.shape, order="F")),
+    "transpose ignored": Fault(
+        convnet, "transpose", "transpose", lambda op, x: x.reshape(op.reference(x).shape)
+    ),
+    "column-major reshape": Fault(
+        convnet, "reshape", "reshape", lambda op, x: x.reshape(op.shape, order="F")
+    ),
     "concat reversed": Fault(statistics, "concat", "concat", lambda op, *parts: op.reference(*parts[::-1])),
     # Off by one.
     "slice starts early": Fault(statistics, "slice", "[1:5]", altered(start=lambda start: max(start - 1, 0))),
     "exclusive cumsum": Fault(statistics, "cumsum", "cumsum", lambda op, x: op.reference(x) - x),
     "sum drops an element": Fault(statistics, "sum", "spread =", lambda op, x: op.reference(without_last(x))),
-    "take is one short": Fault(transformer, "take", "embedding", lambda op, x, index: op.reference(x, index - 1)),
+    "take is one short": Fault(
+        transformer, "take", "embedding", lambda op, x, index: op.reference(x, index - 1)
+    ),
     "lopsided padding": Fault(convnet, "conv2d", "first", altered(pads=lambda pads: ((0, 2), pads[1]))),
     "tail not written": Fault(statistics, "exp", "paddle.exp", spoiled(without_last)),
     "mean over n - 1": Fault(transformer, "mean", ".mean(0)", lambda op, x: x.sum(0) / max(len(x) - 1, 1)),
@@ -248,24 +263,55 @@ FAULTS = {
     "rough square root": Fault(statistics, "sqrt", "sqrt", spoiled(lambda y: y * (1 + 1e-5))),
     "larger epsilon": Fault(transformer, "standardize", "layer_norm", altered(epsilon=lambda epsilon: 1e-3)),
     # Only in a gradient.
-    "scatter overwrites": Fault(transformer, "put", "embedding", altered(accumulate=lambda _: False), stage="gradient"),
-    "filter gradient flipped": Fault(convnet, "conv2d_filter", "second", spoiled(lambda y: y[..., ::-1]), stage="gradient"),
-    "image gradient shifted": Fault(convnet, "conv2d_transpose", "second", spoiled(lambda y: np.roll(y, 1, 3)), stage="gradient"),
-    "pool gradient misplaced": Fault(convnet, "max_pool_index", "max_pool2d", lambda op, x: op.reference(-x), stage="gradient"),
-    "transpose_x in half": Fault(gated, "matmul", "x @ w", in_half, lambda backend, node: node.op.transpose_x, "gradient"),
-    "in a PyLayer's backward": Fault(gated, "atan", "dy * paddle.atan", lambda op, x: np.tanh(x), stage="gradient"),
+    "scatter overwrites": Fault(
+        transformer, "put", "embedding", altered(accumulate=lambda _: False), stage="gradient"
+    ),
+    "filter gradient flipped": Fault(
+        convnet, "conv2d_filter", "second", spoiled(lambda y: y[..., ::-1]), stage="gradient"
+    ),
+    "image gradient shifted": Fault(
+        convnet, "conv2d_transpose", "second", spoiled(lambda y: np.roll(y, 1, 3)), stage="gradient"
+    ),
+    "pool gradient misplaced": Fault(
+        convnet, "max_pool_index", "max_pool2d", lambda op, x: op.reference(-x), stage="gradient"
+    ),
+    "transpose_x in half": Fault(
+        gated, "matmul", "x @ w", in_half, lambda backend, node: node.op.transpose_x, "gradient"
+    ),
+    "in a PyLayer's backward": Fault(
+        gated, "atan", "dy * paddle.atan", lambda op, x: np.tanh(x), stage="gradient"
+    ),
     # Only in a branch, or late in a loop.
-    "in a then branch": Fault(recurrent, "atan", "atan", spoiled(np.negative), in_arm("then"), cause="control flow"),
+    "in a then branch": Fault(
+        recurrent, "atan", "atan", spoiled(np.negative), in_arm("then"), cause="control flow"
+    ),
     "in an else branch": Fault(recurrent, "cos", "cos", spoiled(abs), in_arm("else"), cause="control flow"),
-    "slightly, in a branch": Fault(recurrent, "sigmoid", "sigmoid", in_half, in_arm("else"), cause="control flow"),
-    "from iteration 2": Fault(recurrent, "matmul", "h @ w", spoiled(np.zeros_like), from_iteration(2), cause="control flow"),
-    "from iteration 7": Fault(recurrent, "tanh", "tanh", spoiled(lambda y: y * 1.01), from_iteration(7), cause="control flow"),
-    "in the last iteration": Fault(recurrent, "maximum", "maximum", lambda op, a, b: a, from_iteration(9), cause="control flow"),
+    "slightly, in a branch": Fault(
+        recurrent, "sigmoid", "sigmoid", in_half, in_arm("else"), cause="control flow"
+    ),
+    "from iteration 2": Fault(
+        recurrent, "matmul", "h @ w", spoiled(np.zeros_like), from_iteration(2), cause="control flow"
+    ),
+    "from iteration 7": Fault(
+        recurrent, "tanh", "tanh", spoiled(lambda y: y * 1.01), from_iteration(7), cause="control flow"
+    ),
+    "in the last iteration": Fault(
+        recurrent, "maximum", "maximum", lambda op, a, b: a, from_iteration(9), cause="control flow"
+    ),
     # Only in a fusion.
-    "matmul then add": Fault(transformer, "add", "x + mixed", lambda op, a, b: b, fused_after("matmul"), cause="fusion"),
-    "multiply then exp": Fault(statistics, "exp", "paddle.exp", in_half, fused_after("multiply"), cause="fusion"),
-    "multiply then sum": Fault(statistics, "sum", "spread =", spoiled(lambda y: y * 1.001), fused_after("multiply"), cause="fusion"),
-    "three in a row": Fault(statistics, "sqrt", "sqrt", lambda op, x: np.sqrt(x - 1), fused_after("sum", "add"), cause="fusion"),
-    "fused in a loop": Fault(recurrent, "tanh", "tanh", lambda op, x: x.clip(-1, 1), fused_after("matmul"), cause="fusion"),
+    "matmul then add": Fault(
+        transformer, "add", "x + mixed", lambda op, a, b: b, fused_after("matmul"), cause="fusion"
+    ),
+    "multiply then exp": Fault(
+        statistics, "exp", "paddle.exp", in_half, fused_after("multiply"), cause="fusion"
+    ),
+    "multiply then sum": Fault(
+        statistics, "sum", "spread =", spoiled(lambda y: y * 1.001), fused_after("multiply"), cause="fusion"
+    ),
+    "three in a row": Fault(
+        statistics, "sqrt", "sqrt", lambda op, x: np.sqrt(x - 1), fused_after("sum", "add"), cause="fusion"
+    ),
+    "fused in a loop": Fault(
+        recurrent, "tanh", "tanh", lambda op, x: x.clip(-1, 1), fused_after("matmul"), cause="fusion"
+    ),
 }
-# fmt: on

@@ -26,7 +26,13 @@ INTERRUPTED = 130
 )
 @click.option("--jobs", type=click.IntRange(1, 1024), default=1, show_default=True, help="Local processes.")
 @click.option("--dask", "address", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
-@click.option("--dtype", "dtypes", type=click.Choice(["float16", "float32", "float64"]), multiple=True, help="The programs' float type. Repeat it for several.")  # fmt: skip
+@click.option(
+    "--dtype",
+    "dtypes",
+    type=click.Choice(["float16", "float32", "float64"]),
+    multiple=True,
+    help="The programs' float type. Repeat it for several.",
+)
 @judging_options
 def command(
     address: str | None, dtypes: tuple[str, ...], json_file: Path | None, folder: Path | None, **options: Any

@@ -22,16 +22,37 @@ from refrt.oracle.backend import TIMEOUT
 from refrt.oracle.precision import FORMATS
 
 _OPTIONS = (
-    click.option("--backend", "name", metavar="NAME", help="numba, reference, paddle, onnxruntime, an entry point, module:Class or file.py:Class."),
-    click.option("--command", "template", metavar="TEXT", help="A command with {model}, {inputs} and {outputs} in it."),
+    click.option(
+        "--backend",
+        "name",
+        metavar="NAME",
+        help="numba, reference, paddle, onnxruntime, an entry point, module:Class or file.py:Class.",
+    ),
+    click.option(
+        "--command", "template", metavar="TEXT", help="A command with {model}, {inputs} and {outputs} in it."
+    ),
     device_option,
-    click.option("--precision", type=click.Choice([*FORMATS]), help="What the backend really holds float32 values in."),
+    click.option(
+        "--precision", type=click.Choice([*FORMATS]), help="What the backend really holds float32 values in."
+    ),
     click.option("--gradients/--no-gradients", default=True, help="Check the gradients too, by default."),
     click.option("--shrink/--no-shrink", default=True, help="Make reproducers minimal, by default."),
-    click.option("--timeout", type=click.FloatRange(0, 86400, min_open=True), default=TIMEOUT, show_default=True, help="Seconds before a run is called a hang."),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, 86400, min_open=True),
+        default=TIMEOUT,
+        show_default=True,
+        help="Seconds before a run is called a hang.",
+    ),
     click.option("--json", "json_file", type=OutputFile(), help="Write the report here as JSON."),
-    click.option("-o", "--output", "folder", type=click.Path(file_okay=False, path_type=Path), help="A new folder for reproducers and their pictures."),
-)  # fmt: skip
+    click.option(
+        "-o",
+        "--output",
+        "folder",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="A new folder for reproducers and their pictures.",
+    ),
+)
 
 
 def judging_options(command: Callable[..., None]) -> Callable[..., None]:

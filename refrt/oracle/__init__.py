@@ -12,9 +12,11 @@ from refrt.oracle.generation import generate
 from refrt.oracle.report import Finding, Report
 from refrt.oracle.reproducer import export_suite, read_case, write_reproducer
 from refrt.oracle.shadowing import ShadowWarning, shadow
+from refrt.oracle.shadowing_paddle import shadow_paddle
 
 __all__ = [
-    "CASES", "Backend", "Campaign", "Case", "Command", "FileBackend", "Finding", "Numba", "Reference", "Report",
-    "ShadowWarning", "Stepwise", "Unsupported", "check", "conformance_case", "conformance_tests",
-    "export_suite", "find_backend", "fuzz", "generate", "read_case", "shadow", "write_reproducer",
+    "CASES", "Backend", "Campaign", "Case", "Command", "FileBackend", "Finding", "Numba", "Reference",
+    "Report", "ShadowWarning", "Stepwise", "Unsupported", "check", "conformance_case", "conformance_tests",
+    "export_suite", "find_backend", "fuzz", "generate", "read_case", "shadow", "shadow_paddle",
+    "write_reproducer",
 ]  # fmt: skip

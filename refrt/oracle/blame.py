@@ -92,7 +92,7 @@ def _search(judge: Judge, batch: Sequence[Visit], kind: Kind) -> Blame | None:
         if not failure and all(other.output is not None for other in outcome.failures):
             return None
     if len(batch) == 1:
-        return failure and _innermost(judge, batch[0], case, failure)
+        return _innermost(judge, batch[0], case, failure) if failure else None
     # A wrong result points at its node. A crash could be anyone's, and may hide what we are after.
     if failure and failure.output is not None:
         suspect = _owner(judge, batch, failure.output)

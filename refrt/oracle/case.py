@@ -13,6 +13,7 @@ from refrt.core import Tensor
 from refrt.ir import Builder, ListType, Node, Program, Region, TensorType, Value
 from refrt.jit import StaticFunction
 from refrt.ops import lists, pointwise
+from refrt.ops.effects import Callback, Check
 from refrt.ops.term import Term
 from refrt.oracle.precision import Arithmetic
 from refrt.oracle.walking import InOrder
@@ -61,10 +62,12 @@ class Case:
         return bool(needing_gradient(body.arguments) and needing_gradient(body.results))
 
     def plain(self, arithmetic: Arithmetic) -> Case:
-        """Fit to be run many times and anywhere: no effects, no lists among the results, no inputs to round."""
+        """Fit to be run often and anywhere: no effects, no lists among the results, no inputs to round."""
         program, arrays = self.program, [arithmetic.held(array, array.dtype) for array in self.arrays]
         if any(node.has_effects for node in program.body.nodes):
-            program = remove_dead_code(_WithoutEffects().program(program))
+            # Inputs that fail an assertion say nothing about a backend, so that error is the caller's.
+            InOrder()(_Without(Callback).program(program).body, arrays)
+            program = remove_dead_code(_Without(Callback, Check).program(program))
         if any(isinstance(result.type, ListType) for result in program.body.results):
             program = _unpacked(program, InOrder(float64=True)(program.body, arrays))
         return Case(program, arrays, self.model)
@@ -98,7 +101,7 @@ class Case:
 
 
 def own_nodes(region: Region) -> list[Node]:
-    """The nodes that the author wrote: those in branches and loops, but not constants or composites' bodies."""
+    """The nodes that the author wrote: those in branches and loops too, but no constants or bodies."""
     nodes = []
     for node in region.nodes:
         nodes += [node] * (not node.op.is_constant)
@@ -125,9 +128,13 @@ def _tensor(array: np.ndarray) -> Tensor:
     return tensor
 
 
-class _WithoutEffects(Rewriter):
+class _Without(Rewriter):
+    def __init__(self, *kinds: type) -> None:
+        super().__init__()
+        self.kinds = kinds
+
     def node(self, node: Node, operands: list[Value]) -> list[Value]:
-        return [] if node.op.has_effects else super().node(node, operands)
+        return [] if isinstance(node.op, self.kinds) else super().node(node, operands)
 
 
 def _unpacked(program: Program, outputs: Sequence[Any]) -> Program:

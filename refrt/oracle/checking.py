@@ -69,6 +69,9 @@ class Checker:
         backend, arithmetic = self.backend, arithmetic_of(self.backend)
         report = Report(case.program.name, backend.backend if isinstance(backend, Isolated) else backend)
         case = case.plain(arithmetic)
+        if not case.program.body.results:
+            report.declined["forward"] = "it has no tensor among its results"
+            return report
         self.stage(report, "forward", Judge(backend), case, outputs)
         if self.gradients and case.is_differentiable and report.checked and not report.finding:
             if backend.differentiates:

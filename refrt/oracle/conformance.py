@@ -19,15 +19,14 @@ from refrt.oracle.recipes import RECIPES
 VARIANTS = {"small": (2, 3, 4, 5), "odd": (1, 3, 17, 33), "empty": (0, 0, 3)}
 """The sizes that each variant draws from."""
 SPECIAL_VALUES = 0.0, 1e-30, -1e-9, 0.5, -0.5, 1, -1, 1.5, 2.5, -3, 40, -120, 1e30, np.inf, -np.inf, np.nan
+_UNARY = (
+    "abs", "sign", "floor", "ceil", "round", "exp", "expm1", "log", "log1p", "sqrt", "asin", "acos", "atan",
+    "tanh", "sigmoid", "erf",
+)  # fmt: skip
+_BINARY = "add", "multiply", "divide", "maximum", "minimum", "equal", "less_than", "greater_equal"
 _AT_SPECIAL_VALUES = {
-    **{
-        name: f"paddle.{name}(x)"
-        for name in "abs sign floor ceil round exp expm1 log log1p sqrt asin acos atan tanh sigmoid erf".split()  # noqa: SIM905
-    },
-    **{
-        name: f"paddle.{name}(x.unsqueeze(1), x)"
-        for name in "add multiply divide maximum minimum equal less_than greater_equal".split()  # noqa: SIM905
-    },
+    **{name: f"paddle.{name}(x)" for name in _UNARY},
+    **{name: f"paddle.{name}(x.unsqueeze(1), x)" for name in _BINARY},
     **{name: f"paddle.{name}(x.reshape([-1, 2]), axis=1)" for name in ("sum", "max", "min", "argmax")},
     "relu": "F.relu(x)",
     "softmax": "F.softmax(x.reshape([-1, 2]))",

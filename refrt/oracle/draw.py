@@ -146,7 +146,8 @@ class Draw:
 
     def matrix(self) -> str:
         """A symmetric matrix whose eigenvalues are all near 1, so that factoring it is well-conditioned."""
-        self.order = self.between(1, 5)
-        root = self.new(*self.pick((), (2,)), self.order, self.order, scale=0.4)
+        order = self.between(1, 5)
+        root = self.new(*self.pick((), (2,)), order, order, scale=0.4)
         self.x = root
-        return f"(paddle.matmul({root}, {root}, transpose_y=True) + paddle.eye({self.order}, dtype={self.dtype}))"
+        identity = f"paddle.eye({order}, dtype={self.dtype})"
+        return f"(paddle.matmul({root}, {root}, transpose_y=True) + {identity})"

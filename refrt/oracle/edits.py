@@ -1,4 +1,4 @@
-"""Ways to make a case smaller. Each gives a valid program, but only a trial shows if the fault is still in it."""
+"""Ways to make a case smaller. Only a trial shows whether the fault is still in it."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def to_contents(arm: int = 0) -> Change:
 
 
 class Resizer(Editor):
-    """Crops the inputs, and lets the type rules work out the rest. They raise ValueError if it does not fit."""
+    """Crops the inputs. The type rules work out the rest, or raise ValueError."""
 
     def __init__(self, case: Case, arithmetic: Arithmetic, crop: Callable[[int, int, int], slice]) -> None:
         """`crop(input, axis, size)` says what to keep."""
@@ -99,7 +99,7 @@ class Resizer(Editor):
             end = 1 + len(node.results)
             body = self.retyped(node, operands[1:end], operands[end:])
             return emit_while(builder, operands[0], operands[1:end], body).results
-        # Any other body may hold a size as a number, as a mean holds its divisor, and would no longer be true.
+        # Any other body may hold a size as a number, as a mean holds its divisor.
         if isinstance(op, Composite) and all(map(_ignores_sizes, node.regions[0].walk())):
             inputs = operands[: len(op.inputs)]
             return emit_call(builder, op, inputs, self.retyped(node, inputs, operands[len(inputs) :])).results

@@ -10,7 +10,7 @@ import os
 import pickle
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,7 @@ class Group(NamedTuple):
     generated: Generated
 
 
-@dataclass
+@dataclass(repr=False)
 class Campaign:
     backend: Backend
     trials: list[Trial] = field(default_factory=list)
@@ -79,6 +79,8 @@ class Campaign:
             listed = ", ".join(map(str, seeds[:8])) + ", ..." * (len(seeds) > 8)
             parts.append(f"--- Finding {number}, with seed{'s' * (len(seeds) > 1)} {listed}\n{report}")
         return "\n\n".join(parts)
+
+    __repr__ = __str__
 
     def to_json(self) -> str:
         groups = [
@@ -168,7 +170,7 @@ class _Task:
         return trial._replace(generated=replace(generated), report=report) if report.finding else trial
 
 
-def _spread(executor: Executor, run: Callable[[int], bytes], seeds: range) -> Iterator[Trial]:
+def _spread(executor: Executor, run: Callable[[int], bytes], seeds: range) -> Generator[Trial, None, None]:
     waiting = iter(seeds)
     pending: set[Future[bytes]] = set()
     try:

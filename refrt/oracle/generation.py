@@ -75,7 +75,7 @@ class Generated:
 
 
 def generate(seed: int, dtypes: Sequence[str] = DTYPES, without: Collection[str] = ()) -> Generated:
-    """The same arguments always give the same program. `without` names recipes and structures to leave out."""
+    """Equal arguments give equal programs. `without` names recipes and structures to leave out."""
     writer = Writer(Scope(seed, dtypes[seed % len(dtypes)]), without)
     random = writer.scope.random
     if random.random() < 0.1:

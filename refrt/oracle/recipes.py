@@ -111,12 +111,14 @@ RECIPES: dict[str, Recipe] = {
     "where": lambda d: f"paddle.where({d.mask}, {d.x}, {d.y})",
     "not": lambda d: f"paddle.logical_not({d.mask}).astype({d.dtype})",
     "cast": lambda d: f"({d.x} * 3).astype({d.pick('int32', 'int64')!r}).astype({d.dtype})",
-    "integers": lambda d: f"({d.whole} {d.pick('//', '%', '*')} {d.pick(-3, 2, 4)}).astype({d.dtype}) + {d.x}",
+    "integers": lambda d: f"({d.whole} {d.pick('//', '%', '*')} {d.pick(-3, 2, 4)})"
+                          f".astype({d.dtype}) + {d.x}",
     "detach": lambda d: f"{d.x} * {d.x}.detach().tanh()",
     "prod": lambda d: f"paddle.prod({d.row}.tanh() * 0.3 + 1, axis={d.axis})",
     "cumprod": lambda d: f"paddle.cumprod({d.row}.tanh() * 0.3 + 1, {d.axis})",
     "var": lambda d: f"paddle.var({d.row}, axis={d.axis}, unbiased=False)",
-    "layer_norm": lambda d: f"F.layer_norm({d.row}, {d.shape[-1:]}, {d.new(d.shape[-1])}, {d.new(d.shape[-1])})",
+    "layer_norm": lambda d: f"F.layer_norm({d.row}, {d.shape[-1:]}, "
+                            f"{d.new(d.shape[-1])}, {d.new(d.shape[-1])})",
     "batch_norm": _batch_norm,
     "matmul": _matmul,
     "linear": _linear,
@@ -137,7 +139,8 @@ RECIPES: dict[str, Recipe] = {
     "stack": lambda d: f"paddle.stack([{d.ranked(1, 2, 3)}, {d.same}], {d.axis})",
     "tril": lambda d: f"paddle.tril({d.ranked(2, 3)}, {d.between(-1, 1)})",
     "index_select": lambda d: f"paddle.index_select({d.row}, {d.indices(d.length, d.size())}, {d.axis})",
-    "take_along_axis": lambda d: f"paddle.take_along_axis({d.row}, {d.indices(d.length, *d.along(2))}, {d.axis})",
+    "take_along_axis": lambda d: f"paddle.take_along_axis({d.row}, "
+                                 f"{d.indices(d.length, *d.along(2))}, {d.axis})",
     "put_along_axis": _put_along,
     "embedding": lambda d: f"F.embedding({d.indices(d.scope.shape(d.ranked(2))[0], 2, d.size())}, {d.x})",
     "masked_select": lambda d: f"{d.row}[{d.x} > 0].tanh().sum() * 0.1",

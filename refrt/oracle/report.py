@@ -91,10 +91,10 @@ class Finding:
         return "\n".join([*lines, _indented(self.failure.message)])
 
 
-@dataclass
+@dataclass(repr=False)
 class Report:
     subject: str
-    backend: Backend = field(repr=False)
+    backend: Backend
     finding: Finding | None = None
     checked: list[str] = field(default_factory=list)
     """The stages that were judged: `"forward"`, and perhaps `"gradient"`."""
@@ -142,6 +142,8 @@ class Report:
                 len(self.close_calls) > SHOWN_CALLS
             )
         return "\n".join(lines)
+
+    __repr__ = __str__
 
     def to_dict(self) -> dict[str, Any]:
         return {

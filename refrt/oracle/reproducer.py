@@ -33,7 +33,7 @@ from refrt import oracle
 def test_reproducer():
     backend = {backend}
     report = oracle.check(oracle.read_case(Path(__file__).parent), backend=backend, gradients={gradients})
-    assert report.verdict == "agrees", report
+    assert report.verdict == "agrees", str(report)
 '''
 
 

@@ -34,6 +34,11 @@ class Watcher:
     def wants(self, program: Hashable) -> bool:
         return self.is_sound.get(program, True)
 
+    def decline(self, program: Hashable, report: Report) -> None:
+        """A program that cannot be checked gets one report, which says why."""
+        self.is_sound[program] = False
+        self.reports.append(report)
+
     def check(self, program: Hashable, case: Case, backend: Backend, outputs: Any) -> None:
         report = Checker(backend, gradients=program not in self.is_sound, every_node=False).check(
             case, outputs

@@ -67,7 +67,7 @@ Visits = Generator[Visit, None, list[Any]]
 
 
 def visits(region: Region, arrays: Sequence[Any], trail: Trail = ()) -> Visits:
-    """Each node when it has run, so a branch or a loop comes after its contents. A call counts as one node."""
+    """Each node once it has run, so a branch or a loop comes after its contents. A call is one node."""
     interpreter = InOrder(float64=True)
     return _visit(interpreter, region, [each_array(interpreter.backend.upload, x) for x in arrays], trail)
 

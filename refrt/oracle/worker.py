@@ -31,7 +31,7 @@ class Failed(Exception):
 
 
 class Isolated(Backend):
-    """Stands for a backend that runs in a child process. The child starts on demand, and again after dying."""
+    """Stands for a backend in a child process, which starts on demand, and again after it has died."""
 
     def __init__(self, backend: Backend, timeout: float = TIMEOUT) -> None:
         vars(self).update({key: getattr(backend, key) for key in _DECLARED})

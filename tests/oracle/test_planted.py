@@ -62,10 +62,11 @@ def test_a_fusion_names_its_other_ops():
 
 def test_the_whole_text():
     report = report_of("truncating division")
+    file, line, *_ = report.finding.node.location
     assert str(report) == "\n".join([
         "statistics on Planted: differs",
         "wrong value in floor_divide",
-        f'  File "{report.finding.node.location.file}", line {report.finding.node.location.line}, in statistics',
+        f'  File "{file}", line {line}, in statistics',
         "    buckets = counts // 4",
         "",
         "Reproducer (1 node):",
