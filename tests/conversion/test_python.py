@@ -443,3 +443,19 @@ def test_cached_function_keeps_real_tensors(x):
 @agrees(*TRIPS)
 def test_an_item_is_not_a_tensor(x, n):
     return hasattr(n.item(), "shape")
+
+
+@agrees(*TRIPS, (MIXED, 2))
+def test_string_picked_by_a_tensor(x, n):
+    mood = "idle"
+    for i in range(n):
+        label, pick = f"step {i}", lambda v: v * 2
+        mood = "up" if x[i] > 0 else "down"
+        x = pick(x) if mood == "up" else x - 1
+        del label
+    return x, mood, f"it went {mood}"
+
+
+@agrees(*BOTH)
+def test_layer_made_inside(x):
+    return paddle.nn.Sequential(paddle.nn.ReLU(), paddle.nn.Tanh())(x)

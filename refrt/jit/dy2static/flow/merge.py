@@ -66,7 +66,8 @@ class Merger:
     def _merge_different(self, a: Frozen, b: Frozen) -> Any:
         present = [side for side in (a, b) if side.original is not NOTHING]
         if len(present) == 1 and self._can_keep(present[0]):
-            self.outline.append(repr(kept) if is_atom(kept := present[0].original) else id(kept))
+            kept = present[0].original
+            self.outline.append(repr(kept) if is_atom(kept) else getattr(kept, "__code__", None) or id(kept))
             return kept
         for side in present:
             if isinstance(side, Broken):
@@ -110,7 +111,7 @@ class Merger:
     def _maybe(self, a: Frozen, b: Frozen, otherwise: Any) -> Any:
         (flag_a, inner_a), (flag_b, inner_b) = _split(a, otherwise), _split(b, otherwise)
         self.outline.append(repr(otherwise))
-        if otherwise is UNBOUND or otherwise is None:
+        if not isinstance(otherwise, int | float):
             value = self.merge(inner_a, inner_b)
         elif (value := self._tensor(inner_a, inner_b)) is None:
             return self.doubted(self.poison(a, b))
@@ -120,7 +121,7 @@ class Merger:
         if type(value) is Poison or type(present) is bool:
             return value if present is not False else otherwise
         maybe = Maybe(value, present, otherwise)
-        return maybe if otherwise is UNBOUND else self.doubted(maybe)
+        return maybe if otherwise is UNBOUND or type(otherwise) is str else self.doubted(maybe)
 
     def _tensor(self, a: Frozen, b: Frozen) -> Any:
         type = _common_type([side for side in (a, b) if side.original is not NOTHING])
@@ -265,6 +266,8 @@ def _fallback(a: Frozen, b: Frozen) -> Any:
     for placeholder in (UNBOUND, None):
         if any(x is placeholder for x in held):
             return placeholder
+    if all(type(x) is str for x in held):
+        return held[0]
     for side, other in ((a, b), (b, a)):
         if type(side.original) is Maybe:
             return side.original.otherwise

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import refuse
+from refrt.jit.dy2static.flow.branches import if_
 from refrt.jit.dy2static.python.list_methods import extend, joined
 from refrt.jit.dy2static.state.contents import CONTAINERS
 from refrt.jit.dy2static.state.kinds import is_atom
@@ -19,6 +21,11 @@ from refrt.jit.dy2static.values.protocols import explain_failure, looked_at, spe
 def binary(name: str, a: Any, b: Any) -> Any:
     """`a + b`, `a < b` and the like."""
     if not (isinstance(a, Tensor | int | float) and isinstance(b, Tensor | int | float)):
+        for x, other in (a, b), (b, a):
+            if name in ("eq", "ne") and type(x) is Maybe and type(x.otherwise) is str:
+                return if_(
+                    x.present, *(partial(binary, name, each, other) for each in (x.value, x.otherwise))
+                )
         a, b = _stretched(a, b), _stretched(b, a)
         if name == "add" and type(a) is list is type(b) and (is_grown(a) or is_grown(b)):
             return joined(a, b)

@@ -235,7 +235,11 @@ def formatted(x: Any, conversion: int, spec: Any) -> Any:
 
 
 def joined_text(*parts: Any) -> Any:
-    return text("".join, parts)
+    return text(_concatenated, *parts)
+
+
+def _concatenated(*parts: str) -> str:
+    return "".join(parts)
 
 
 @replaces(locals, globals, eval, exec, vars, breakpoint)

@@ -57,7 +57,9 @@ def is_fixed(x: Any) -> bool:
 
 _LOADED = os.path.join("jit", "translated_layer.py")
 _STATEFUL = tuple(os.path.join(PACKAGE_FOLDER, folder) for folder in ("nn", "optimizer", _LOADED))
-_STATELESS = tuple(os.path.join(PACKAGE_FOLDER, "nn", folder) for folder in ("functional", "initializer"))
+_STATELESS = tuple(
+    os.path.join(PACKAGE_FOLDER, "nn", part) for part in ("functional", "initializer", "parameters")
+)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _NUMERIC_PACKAGE = re.compile(r"[\\/](site|dist)-packages[\\/](numpy|scipy)[\\/]")
 

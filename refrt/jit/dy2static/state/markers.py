@@ -38,7 +38,7 @@ class Poison:
 
 @dataclass(eq=False)
 class Maybe:
-    """`value if present else otherwise`, where `otherwise` is None, a number or UNBOUND."""
+    """`value if present else otherwise`, where `otherwise` is None, a number, a string or UNBOUND."""
 
     value: Any
     present: Any

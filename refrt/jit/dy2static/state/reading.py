@@ -54,6 +54,8 @@ def settle(x: Any) -> Any:
     trace = current_trace()
     while type(x) is Maybe:
         trace.doubts_read.add(id(x))
+        if type(x.otherwise) is str:
+            refuse("A tensor decides which string this is.", "only compare it, print it or return it")
         held = "unbound" if x.otherwise is UNBOUND else repr(x.otherwise)
         problem = f"This value is {held} on the path that this call took, and something else on other paths."
         remedy = (
