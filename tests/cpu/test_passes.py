@@ -139,3 +139,13 @@ def test_obstacles_say_where_and_why():
     assert 'File "model.py", line 7' in str(found[0])
     assert not obstacles(optimise(random_program(0)[0])["fused"])
     check(function, normal(9))
+
+
+def test_a_cheap_value_is_made_again_instead_of_stored():
+    def function(x, w):
+        half = x * 0.5 - w.sum((0,), keepdim=True)
+        return linalg.MatMul()(pointwise.TANH(half), w) * half
+
+    arguments = normal(300, 64), normal(64, 64) / 8
+    assert max(len(node.results) for node in fused(function, *arguments).body.nodes) == 1
+    check(function, *arguments)

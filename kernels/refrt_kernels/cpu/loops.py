@@ -65,11 +65,10 @@ def _has_contiguous_columns(nest: Nest) -> bool:
         return False
     if any(step.dtype == bool for each in NestSource(nest).passes() for step in each.before + each.folds):
         return False  # The stack arrays cannot hold bools.
-    moves = [step.view.strides for step in nest.steps if isinstance(step, Access)]
-    inner = [strides for strides in moves if any(strides[len(nest.kept) :])]
-    return sum(strides[len(nest.kept) - 1] == 1 for strides in inner) > sum(
-        strides[-1] == 1 for strides in inner
-    )
+    column = len(nest.kept) - 1
+    moves = [(x.view.strides[column], x.view.strides[-1]) for x in nest.steps if isinstance(x, Access)]
+    full = [move for move in moves if all(move)] or moves  # A broadcast costs little either way.
+    return sum(across == 1 for across, _ in full) > sum(down == 1 for _, down in full)
 
 
 class _Loops(NestSource):

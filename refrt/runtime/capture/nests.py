@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from refrt.ir import BOOL, FLOAT32, INT64
-from refrt.passes.fusion import LARGE
+from refrt.passes.grouping import LARGE
 from refrt_kernels.description import Access, Compute, Fold, Load, Nest, Position, Require, Step, Store
 from refrt_kernels.source import HALF
 from refrt_kernels.views import Memory, Sizes, View, merge_axes
