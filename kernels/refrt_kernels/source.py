@@ -175,6 +175,9 @@ class NestSource(Source):
         expression = {"add": "{} + {}", "multiply": "{} * {}"}.get(fold.kind, fold.kind + "({}, {})")
         return f"{working_type(fold.dtype)}({expression.format(total, value)})"
 
+    def formula(self, step: Compute) -> str:
+        return step.formula
+
     def write(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.line(self.statement(step))
@@ -196,7 +199,7 @@ class NestSource(Source):
         if isinstance(step, Require):
             return f"if not {inputs[0]}: status[0] = {self.parameter('code', step.code)}"
         assert isinstance(step, Compute)
-        expression = _OPERAND.sub(lambda letter: inputs["abc".index(letter[0])], step.formula)
+        expression = _OPERAND.sub(lambda letter: inputs["abc".index(letter[0])], self.formula(step))
         return f"{name} = {_converted(expression, step)}"
 
 
@@ -224,6 +227,6 @@ def _converted(expression: str, step: Compute) -> str:
         return expression
     if step.dtype.kind == "b":
         return f"{expression} != 0" if step.formula == "a" else expression
-    if step.formula == "a" and step.inputs[0].dtype.kind == "f" and step.dtype.itemsize < 8:
-        expression = expression if step.dtype.kind == "f" else f"int64({expression})"  # So that it wraps.
+    if step.inputs[0].dtype.kind == "f" and step.dtype.itemsize < 4:
+        expression = f"int32({expression})"  # A float that is out of range then wraps, as in NumPy.
     return f"{step.dtype.name}({expression})"

@@ -101,6 +101,15 @@ def larger_number(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def select(typing: Any, condition: Any, a: Any, b: Any) -> Any:
+    """`a if condition else b`, without a branch."""
+    common = typing.unify_types(a, b)
+    return instruction(common, types.boolean, common, common)(
+        lambda builder, *operands: builder.select(*operands)
+    )
+
+
+@intrinsic
 def invert(typing: Any, a: Any) -> Any:
     return instruction(a, a)(lambda builder, a: builder.not_(a))
 

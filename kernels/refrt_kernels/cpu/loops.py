@@ -26,6 +26,7 @@ FAR_BYTES, PREFETCHED = 4 << 20, 256
 """From a tensor of this size on, rows are prefetched, this many elements at a time."""
 _FOLDS = {"add": "add_in_any_order", "maximum": "float_maximum", "minimum": "float_minimum"}
 """The forms of these folds that LLVM can vectorise."""
+_CONDITIONAL = re.compile("(.+) if (.+) else (.+)")
 _COSTS = {
     r"exp|log|tanh|erf|sigmoid": 14,
     r"sin|cos|tan\(|atan|1p|m1|power|divide|remainder": 200,
@@ -83,6 +84,9 @@ class _Loops(NestSource):
     def stride(self, stride: int, axis: int) -> str:
         is_fixed = self.is_window and axis >= self.kept[-1] and 0 < stride <= 9
         return str(stride) if is_fixed else super().stride(stride, axis)
+
+    def formula(self, step: Compute) -> str:
+        return _CONDITIONAL.sub(r"select(\2, \1, \3)", step.formula)
 
     def combine(self, fold: Fold, total: str, value: str) -> str:
         if fold.dtype.kind != "f" or fold.kind == "multiply" or isinstance(fold, Scan):

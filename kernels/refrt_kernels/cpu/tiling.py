@@ -46,7 +46,9 @@ class Tiling:
         is_a_transposed = bool(product.rows) and a.strides[last + len(product.rows)] == 1
         blocks = -(-self.depth // (TRANSPOSED_DEPTH if is_a_transposed else MAX_DEPTH))
         self.block_depth = -(-self.depth // blocks)
-        self.cycles = self.batches * max(self.rows, 3) * self.columns * (self.depth + 4) / self.lanes / 2
+        # With few rows, it is fetching `b` that takes the time.
+        per_element = max(self.rows / self.lanes / 2, out.dtype.itemsize / 20)
+        self.cycles = self.batches * self.columns * (self.depth + 4) * per_element
         self.threads = useful_threads(self.cycles, threads)
 
     def tables(self) -> dict[str, np.ndarray]:

@@ -132,16 +132,16 @@ def _slice(op: layout.Slice, to: Recorder, shape: Sizes, x: View, *bounds: View)
 
 @lower.register(layout.SetSlice)
 def _set_slice(op: layout.SetSlice, to: Recorder, shape: Sizes, x: View, update: View, *start: View) -> View:
-    result, nest = _to_write_on(to, x), NestBuilder(to, update.shape)
+    result, nest = _to_write_on(to, x, x.order), NestBuilder(to, update.shape)
     window, shift = _window(op, nest, result, start)
     nest.store(nest.load(update), window, *shift)
     nest.launch(like=window)
     return result
 
 
-def _to_write_on(to: Recorder, x: View) -> View:
+def _to_write_on(to: Recorder, x: View, order: Sizes) -> View:
     """A copy, which the memory plan drops if nobody else needs `x`. So not even an error message may."""
-    result = to.copied(x)
+    result = to.copy(x, View.new(x.dtype, x.shape, order))
     to.operands = [result, *to.operands[1:]]
     return result
 
@@ -200,7 +200,8 @@ def _gather(op: indexing.Gather, to: Recorder, shape: Sizes, x: View, index: Vie
 @lower.register(indexing.Scatter)
 def _scatter(op: indexing.Scatter, to: Recorder, shape: Sizes, x: View, index: View, updates: View) -> View:
     """Two indices may be equal, so one job walks all the indices that could meet."""
-    result = _to_write_on(to, x)
+    follows_index = isinstance(op, indexing.PutAlong) and not any(x.strides)  # As in the gradient of a pool.
+    result = _to_write_on(to, x, index.order if follows_index else x.order)
     nest, base, shift = _indexed(op.gather, to, updates.shape, result, index, is_serial=True)
     nest.store(nest.load(updates), base, shift, how=Accumulate if op.accumulate else Store)
     nest.launch(like=base)

@@ -55,8 +55,9 @@ class Shelf:
         if len(self.arrays) < DEPTH:
             Shelf.kept_bytes += array.nbytes
         if Shelf.kept_bytes > MAX_KEPT_BYTES:
-            for shelf in Shelf.stocked.copy():
-                shelf.arrays.clear()
+            for reference in Shelf.stocked.keyrefs():  # A copy, made in one step, whatever other threads do.
+                if shelf := reference():
+                    shelf.arrays.clear()
             Shelf.kept_bytes = array.nbytes
         Shelf.stocked[self] = 0
         self.arrays.append(array)
