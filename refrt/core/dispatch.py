@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +12,10 @@ from refrt.core.settings import settings
 from refrt.core.tape import FREED, Step, Track
 from refrt.core.tensor import Tensor
 from refrt.core.thread import state
-from refrt.ir import TensorType, Value
+from refrt.ir import Value
 from refrt.ops import Primitive
 from refrt.ops.creation import Constant
+from refrt.ops.primitive import check_types
 from refrt.ops.term import pull_back
 
 
@@ -38,7 +38,7 @@ def apply(op: Primitive, /, *operands: Tensor) -> Tensor:
         signature += buffer.dtype, buffer.shape
         is_tracked = is_tracked or operand._track is not None
 
-    _check_types(op, *signature)
+    check_types(op, *signature)  # Eager mode obeys the same rules as the IR.
     data = np.asarray(state.quietly(op.reference, *buffers)) if on_cpu else devices.gpu().run(op, buffers)
     result = Tensor(data)
     if is_tracked and state.grad_enabled and data.dtype.kind == "f":
@@ -52,12 +52,6 @@ def constant(value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
     if state.trace is not None:
         return state.trace.apply(Constant(array), ())
     return Tensor(array if settings.device == "cpu" else devices.to_device(array, settings.device))
-
-
-@functools.lru_cache(maxsize=4096)
-def _check_types(op: Primitive, *signature: Any) -> None:
-    """Eager mode obeys the same type rules as the IR. A loop meets the same types again and again."""
-    op.infer(*map(TensorType, signature[::2], signature[1::2]))
 
 
 def _require_numbers(buffer: object) -> None:

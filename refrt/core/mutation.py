@@ -16,10 +16,15 @@ def assign(target: Tensor, new: Tensor) -> Tensor:
     With gradients on, `target` takes over the gradient path of `new`. With them off, only the
     numbers change: a parameter stays a leaf.
     """
-    if join(target.type, new.type) is None or any(
-        a != b and None not in (a, b) for a, b in zip(target.type.shape, new.type.shape)
+    old_type, new_type = target.type, new.type
+    if old_type is not new_type and (
+        join(old_type, new_type) is None
+        or any(a != b and None not in (a, b) for a, b in zip(old_type.shape, new_type.shape))
     ):
-        raise ValueError(f"cannot write a {new.type} value into a {target.type} tensor in place")
+        raise ValueError(f"cannot write a {new_type} value into a {old_type} tensor in place")
+    if target._view is None and not state.grad_enabled:  # An optimizer's update: nothing else to see to.
+        _store(target, new)
+        return target
     base, view = base_of(target), target._view
     reaches_base = base is not target and view is not None and view.passes_gradient
     for written in (target, base) if reaches_base else (target,):

@@ -11,13 +11,14 @@ from refrt.core.control import require
 from refrt.core.dispatch import apply, constant
 from refrt.core.dtypes import CATEGORY, DType, as_dtype, wider
 from refrt.core.settings import settings
-from refrt.core.tensor import Scalar, Tensor
+from refrt.core.tensor import Parameter, Scalar, Tensor
 from refrt.core.thread import state
 from refrt.ir import BOOL, FLOAT64, INT64
 from refrt.ops import pointwise
 from refrt.ops.pointwise import Cast, Pointwise
 
 _PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+_NUMBERS = (int, float, Scalar, np.number, np.bool_)
 _DIVISIONS = (pointwise.DIVIDE, pointwise.FLOOR_DIVIDE, pointwise.REMAINDER)
 _KEEP_NATURAL: dict[Pointwise, Callable[..., bool]] = {
     pointwise.ADD: all, pointwise.MULTIPLY: all, pointwise.FLOOR_DIVIDE: all, pointwise.MINIMUM: all,
@@ -28,7 +29,7 @@ _KEEP_NATURAL: dict[Pointwise, Callable[..., bool]] = {
 
 def is_number(x: object) -> bool:
     """Is it a Python number, now or when the program runs?"""
-    return isinstance(x, int | float | Scalar | np.number | np.bool_)
+    return isinstance(x, _NUMBERS)
 
 
 def is_natural(x: object) -> bool:
@@ -61,8 +62,27 @@ def common_dtype(*operands: Any) -> DType:
     return result
 
 
+def _plain_dtype(operands: tuple[Any, ...]) -> DType | None:
+    """The usual case needs no rules: tensors of one dtype, and Python numbers that fit it."""
+    found, kinds = None, "bfiu"
+    for x in operands:
+        if type(x) is Tensor or type(x) is Parameter:
+            if found is not None and x.dtype != found:
+                return None
+            found = x.dtype
+        elif type(x) is float:
+            kinds = "f"
+        elif type(x) is int:
+            kinds = kinds.removeprefix("b")
+        else:
+            return None
+    return found if found is not None and found.kind in kinds else None
+
+
 def promote(*operands: Any) -> list[Tensor]:
     """Tensors, arrays and numbers, as tensors of one dtype."""
+    if (dtype := _plain_dtype(operands)) is not None:
+        return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
     operands = tuple(constant(x, as_dtype(x.dtype)) if isinstance(x, np.ndarray) else x for x in operands)
     dtype = common_dtype(*operands)
     return [cast(x, dtype) for x in operands]
@@ -70,10 +90,10 @@ def promote(*operands: Any) -> list[Tensor]:
 
 def elementwise(op: Pointwise, *operands: Any) -> Tensor:
     """Apply a pointwise op after promotion. Integers become floats if the op takes only floats."""
-    if all(map(is_number, operands)):
+    if type(operands[0]) is not Tensor and all(map(is_number, operands)):
         return _python_arithmetic(op, *operands)
     tensors = promote(*operands)
-    if tensors[0].dtype.kind not in op.kinds and "f" in op.kinds:
+    if "f" in op.kinds and tensors[0].dtype.kind not in op.kinds:
         dtype = INT64 if "i" in op.kinds else settings.default_dtype
         tensors = [cast(x, dtype) for x in tensors]
     return apply(op, *tensors)
@@ -109,7 +129,7 @@ def _binary(op: Pointwise, reflected: bool = False) -> Callable[[Tensor, Any], A
                 other = Tensor(state.quietly(np.array, other, self._data.dtype))
             if isinstance(other, Tensor) and other._data.dtype == self._data.dtype:
                 return apply(op, other, self) if reflected else apply(op, self, other)
-        if not isinstance(other, Tensor | np.ndarray) and not is_number(other):
+        if not isinstance(other, (Tensor, np.ndarray)) and not is_number(other):
             return NotImplemented
         return elementwise(op, other, self) if reflected else elementwise(op, self, other)
 

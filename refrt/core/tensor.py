@@ -8,6 +8,7 @@ Operators are attached by `operators.py`, and the rest of Paddle's methods by `r
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from refrt.core.views import View
 
 _serial_numbers = itertools.count()
+_tensor_type = functools.lru_cache(maxsize=4096)(TensorType)  # Looking one up is faster than making it.
 
 
 class Tensor:
@@ -89,7 +91,7 @@ class Tensor:
         data = (self if state.trace is None else self._current())._data
         if type(data) is Value:
             return data.type  # type: ignore[return-value]
-        return TensorType(data.dtype, data.shape)
+        return _tensor_type(data.dtype, data.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:

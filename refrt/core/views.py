@@ -82,8 +82,11 @@ def view(op: Primitive, x: Tensor, *bounds: Tensor) -> Tensor:
     if op is marks.DETACH:
         result._track = None
     # The bounds get handles of their own, in case the caller's are changed in place.
-    step = Route(op, tuple([Tensor(bound._current()._data) for bound in bounds]), None)
-    result._view = view_from(x, [step], state.grad_enabled)
+    step = Route(op, bounds and tuple([Tensor(bound._current()._data) for bound in bounds]), None)
+    if x._view is None and op is not marks.DETACH:
+        result._view = View(x, step, x._current()._data, state.grad_enabled)
+    else:
+        result._view = view_from(x, [step], state.grad_enabled)
     return result
 
 

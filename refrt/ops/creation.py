@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,9 @@ import numpy as np
 
 from refrt.ir import INT64, Shape, TensorType, Type
 from refrt.ops.primitive import INDEX, Primitive, fill_sizes
+
+_BLOCK = 8192
+"""Random numbers are made this many at a time, so that the steps between stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +80,14 @@ class Uniform(Primitive):
 
     def reference(self, key: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         shape = fill_sizes(self.shape, sizes)
-        positions = np.arange(1, 1 + np.prod(shape, dtype=int), dtype=np.uint64)
-        bits = _scramble(_scramble(key.reshape(1).astype(np.uint64)) + positions * 0x9E3779B97F4A7C15)
+        result, start = np.empty(math.prod(shape), self.dtype), _scramble(key.reshape(1).astype(np.uint64))
         # Keeping only as many bits as the dtype holds means that nothing rounds up to 1.
         kept = np.finfo(self.dtype).nmant + 1
-        return ((bits >> (64 - kept)) * 2.0**-kept).astype(self.dtype).reshape(shape)
+        for first in range(0, result.size, _BLOCK):
+            positions = np.arange(first + 1, min(first + _BLOCK, result.size) + 1, dtype=np.uint64)
+            bits = _scramble(start + positions * 0x9E3779B97F4A7C15)
+            result[first : first + _BLOCK] = (bits >> (64 - kept)).view(INT64) * 2.0**-kept
+        return result.reshape(shape)
 
 
 def _scramble(z: np.ndarray) -> np.ndarray:

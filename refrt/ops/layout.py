@@ -53,7 +53,8 @@ class Reshape(Primitive):
 
     def reference(self, x: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         shape = fill_sizes(self.shape, sizes)
-        self.require(math.prod(shape) == x.size, f"cannot turn shape {list(x.shape)} into {list(shape)}")
+        if math.prod(shape) != x.size:
+            raise ValueError(f"reshape cannot turn shape {list(x.shape)} into {list(shape)}")
         return x.reshape(shape)
 
     def grad(self, index: int, dy: Term, y: Term, x: Term, *sizes: Term) -> Term:

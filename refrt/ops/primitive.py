@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -57,11 +58,11 @@ class Primitive(Op):
 
     def __call__(self, *operands: Term | float) -> Term:
         """Use this op inside a gradient rule."""
-        return next(x for x in operands if not isinstance(x, int | float)).apply(self, operands)
+        return next(x for x in operands if not isinstance(x, (int, float))).apply(self, operands)
 
     def require_fit(self, *operands: Any) -> None:
         """The type rule again, on the arrays: NumPy may broadcast unknown sizes that had to be equal."""
-        self.infer(*(TensorType(x.dtype, x.shape) for x in operands))
+        check_types(self, *[fact for x in operands for fact in (x.dtype, x.shape)])
 
     def require_axis(self, axis: int, x: Type) -> None:
         if not 0 <= axis < x.rank:
@@ -96,15 +97,23 @@ class Primitive(Op):
         return tuple(result)
 
 
+@functools.lru_cache(maxsize=4096)
+def check_types(op: Primitive, *signature: Any) -> None:
+    """The type rule, for operands given as dtype, shape, dtype, ... A loop meets the same ones again and again."""
+    op.infer(*map(TensorType, signature[::2], signature[1::2]))
+
+
 def fill_sizes(shape: Shape, sizes: Sequence[Any]) -> tuple[int, ...]:
     """A shape attribute with its unknown sizes read from the operands."""
+    if not sizes:
+        return shape  # type: ignore[return-value]
     given = iter(sizes)
     return tuple(int(next(given)) if size is None else size for size in shape)
 
 
 def split_sizes(sizes: Sequence[Any]) -> tuple[Shape, list[Any]]:
     """Numbers go into a shape attribute; the other sizes become operands."""
-    shape = tuple(size if isinstance(size, int) else None for size in sizes)
+    shape = tuple([size if isinstance(size, int) else None for size in sizes])
     return shape, [size for size in sizes if not isinstance(size, int)]
 
 

@@ -72,8 +72,9 @@ class Prod(Reduction):
 @dataclass(frozen=True)
 class Extreme(Reduction):
     def grad(self, index: int, dy: Term, y: Term, x: Term) -> Term:
-        # As in Paddle, every element that ties gets the whole gradient.
-        return WHERE(EQUAL(x, self.unreduce(y, x)), self.unreduce(dy, x), 0)
+        # As in Paddle, the elements that tie share the gradient.
+        wins = EQUAL(x, self.unreduce(y, x))
+        return WHERE(wins, self.unreduce(dy, x) / Cast(x.type.dtype)(wins).sum(self.axes, keepdim=True), 0)
 
 
 @dataclass(frozen=True)

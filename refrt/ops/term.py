@@ -121,7 +121,7 @@ class Term:
     def sum_to(self, operand: Term) -> Term:
         """Undo the broadcast that stretched `operand` to this term's shape."""
         target = operand.type
-        if isinstance(target, ListType) or (self.type == target and target.is_static):
+        if isinstance(target, ListType) or (self.type.shape == target.shape and target.is_static):
             return self
         summed = self.sum(tuple(range(self.type.rank - target.rank)))
         if not (target.is_static and summed.type.is_static):  # An unknown size may turn out to be 1.

@@ -46,13 +46,19 @@ class Optimizer:
             learning_rate if isinstance(learning_rate, LRScheduler) else float(learning_rate)
         )
         listed, defaults = list(parameters), settings | {"weight_decay": weight_decay, "grad_clip": grad_clip}
-        groups = listed if listed and isinstance(listed[0], Mapping) else [{"params": listed}]
+        groups = (
+            listed
+            if listed and isinstance(listed[0], Mapping)
+            else [{"params": listed, "learning_rate": None}]
+        )
         self._groups = [self._group(defaults, **group) for group in groups]
         self._parameter_list = [slot.parameter for group in self._groups for slot in group.slots]
         if len(set(map(id, self._parameter_list))) < len(self._parameter_list):
             raise ValueError("a parameter is in more than one group")
 
-    def _group(self, defaults: dict[str, Any], params: Any, learning_rate: float = 1.0, **own: Any) -> Any:
+    def _group(
+        self, defaults: dict[str, Any], params: Any, learning_rate: float | None = 1.0, **own: Any
+    ) -> Any:
         if unknown := set(own) - set(defaults):
             raise TypeError(f"a group of parameters cannot set {', '.join(sorted(unknown))}")
         group = SimpleNamespace(**defaults | own, slots=[])
@@ -65,7 +71,8 @@ class Optimizer:
                 raise TypeError(f"parameters must be tensors, not {type(p).__name__}")
             if p.dtype == "float16" and vars(group).get("multi_precision"):
                 raise NotImplementedError("multi_precision is not supported; keep the parameters in float32")
-            factor = learning_rate * getattr(p, "optimize_attr", {}).get("learning_rate", 1.0)
+            own_factor = getattr(p, "optimize_attr", {}).get("learning_rate", 1.0)
+            factor = own_factor if learning_rate is None else learning_rate  # In Paddle a group overrides it.
             penalty = getattr(p, "regularizer", None) or self._penalty(group.weight_decay)
             group.slots.append(
                 Slot(p, self._new_state(p, group), factor, penalty, getattr(p, "need_clip", True))

@@ -103,8 +103,8 @@ def full(shape: Sizes, fill_value: Operand, dtype: Any = None) -> Tensor:
     value = as_number(fill_value)
     if not is_number(value):
         raise TypeError(f"a tensor cannot be filled with {value!r:.60}")
-    if dtype is None:
-        dtype = None if isinstance(fill_value, Tensor) and value is not fill_value else _natural_dtype(value)
+    if dtype is None and isinstance(fill_value, bool | np.bool_ | Scalar) and _natural_dtype(value) == BOOL:
+        dtype = BOOL
     return filled([as_count(size, "a size") for size in as_sizes(shape)], value, as_dtype(dtype))
 
 

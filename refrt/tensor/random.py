@@ -28,7 +28,7 @@ def rand(shape: Sizes, dtype: Any = None) -> Tensor:
     return random.uniform([as_count(size, "a size") for size in as_sizes(shape)], as_dtype(dtype))
 
 
-def uniform(shape: Sizes, dtype: Any = None, min: float = -1.0, max: float = 1.0, seed: int = 0) -> Tensor:
+def uniform(shape: Sizes, dtype: Any = None, min: float = 0, max: float = 1.0, seed: int = 0) -> Tensor:
     if seed:
         raise NotImplementedError("uniform() has no seed of its own; call seed() instead")
     return rand(shape, dtype) * (max - min) + min

@@ -7,11 +7,13 @@ from typing import Any
 from refrt.core import Tensor, apply, composite
 from refrt.core.dtypes import as_dtype
 from refrt.core.operators import cast
-from refrt.ir import BOOL, FLOAT32, INT64
+from refrt.ir import BOOL, FLOAT32, FLOAT64, INT64
 from refrt.ops import reductions as ops
 from refrt.tensor.arithmetic import exp, isfinite, isnan, log, sqrt, where
 from refrt.tensor.joining import concat
 from refrt.tensor.sizes import Axes, as_axes, as_axis, filled, larger, product, replaced, reshaped, sliced
+
+FLOAT16 = as_dtype("float16")
 
 
 def _axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
@@ -34,7 +36,7 @@ def _summable(x: Tensor, dtype: Any) -> Tensor:
 
 def sum(x: Tensor, axis: Axes = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
     x = _summable(x, dtype)
-    if x.dtype == "float16":  # Halves lose whole numbers above 2048.
+    if x.dtype == FLOAT16:  # Halves lose whole numbers above 2048.
         return cast(sum(x, axis, FLOAT32, keepdim), x.dtype)
     return apply(ops.Sum(_axes(x, axis), bool(keepdim)), x)
 
@@ -47,13 +49,15 @@ def prod(x: Tensor, axis: Axes = None, keepdim: bool = False, dtype: Any = None)
 @composite
 def mean(x: Tensor, axis: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     x = x if dtype is None else cast(x, as_dtype(dtype))
-    if x.dtype == "float16":
+    if x.dtype == FLOAT16:
         return cast(sum(x, axis, FLOAT32, keepdim) / _count(x, axis), x.dtype)
+    if x.dtype.kind in "iu":  # As in Paddle, the mean of integers is an integer.
+        return cast(sum(x, axis, FLOAT64, keepdim) / _count(x, axis), x.dtype)
     return sum(x, axis, None, keepdim) / _count(x, axis)
 
 
 def max(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
-    """Every element that ties gets the whole gradient."""
+    """The elements that tie share the gradient."""
     return apply(ops.Max(_axes(x, axis), bool(keepdim)), x)
 
 
@@ -61,23 +65,7 @@ def min(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
     return apply(ops.Min(_axes(x, axis), bool(keepdim)), x)
 
 
-def _shared(extreme: Any, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
-    """The elements that tie share the gradient."""
-    best = extreme(x, axis, keepdim)
-    if x.dtype.kind != "f":
-        return best
-    ties, fixed = sum(x == extreme(x, axis, True), axis, x.dtype, keepdim), best.detach()
-    return where(isfinite(fixed), fixed + (best - fixed) / ties.clip(min=1), best)
-
-
-@composite
-def amax(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
-    return _shared(max, x, axis, keepdim)
-
-
-@composite
-def amin(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
-    return _shared(min, x, axis, keepdim)
+amax, amin = max, min
 
 
 def count_nonzero(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:

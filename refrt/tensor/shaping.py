@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from refrt.core import Size, Tensor, view
 from refrt.core.control import require
 from refrt.core.operators import is_natural
+from refrt.ir import Shape
 from refrt.ops import layout, split_sizes
 from refrt.tensor.sizes import (
     Axes,
@@ -44,9 +46,19 @@ def _spread(first: Any, more: tuple[Any, ...]) -> list[Any]:
 def reshape(x: Tensor, shape: Sizes, *more: Size) -> Tensor:
     """One size may be -1, for whatever is left. A 0 keeps the size that `x` has on that axis."""
     sizes = _spread(shape, more)
-    if all(type(size) is int and size > 0 for size in sizes):
-        return view(layout.Reshape(tuple(sizes)), x)
-    old, free = x.shape, [axis for axis, size in enumerate(sizes) if is_known(size, -1)]
+    if (known := _known_shape(x.type.shape, *sizes) if set(map(type, sizes)) <= {int} else None) is not None:
+        return view(known, x)
+    return _viewed_as(x, _completed(x.shape, sizes))
+
+
+@functools.lru_cache(maxsize=1024)
+def _known_shape(old: Shape, *sizes: int) -> layout.Reshape | None:
+    """Where all sizes are known the answer is always the same, and eager loops ask again and again."""
+    return None if None in old else layout.Reshape(tuple(_completed(list(old), list(sizes))))
+
+
+def _completed(old: list[Any], sizes: list[Any]) -> list[Any]:
+    free = [axis for axis, size in enumerate(sizes) if is_known(size, -1)]
     if len(free) > 1 or any(type(size) is int and size < -1 for size in sizes):
         raise ValueError("a shape may have one -1, and no other negative size" + shown(", got {}", sizes))
     kept = [_unless_zero(size, old[axis]) if axis < len(old) else size for axis, size in enumerate(sizes)]
@@ -54,13 +66,12 @@ def reshape(x: Tensor, shape: Sizes, *more: Size) -> Tensor:
     if not free and is_known(product(old), 0) and not is_known(product(kept), 0):
         kept = sizes
     if free:
-        kept[free[0]] = _leftover(
-            old, replaced(kept, free[0]), f"reshape cannot turn {x.type}" + shown(" into {}", sizes)
-        )
+        problem = "reshape has no size for the -1" + shown(" that turns {} into {}", old, sizes)
+        kept[free[0]] = _leftover(old, replaced(kept, free[0]), problem)
     elif not all(map(is_natural, kept)):  # The -1 may arrive when the program runs.
         rest = product(old) // larger(abs(product(kept)), 1)
         kept = [size if is_natural(size) else select(size == -1, rest, size) for size in kept]
-    return _viewed_as(x, kept)
+    return kept
 
 
 def _unless_zero(size: Any, old: Size) -> Any:
@@ -80,7 +91,7 @@ def _leftover(old: list[Any], given: list[Any], problem: str) -> Size:
             del remaining[match]
     total, divisor = product(remaining), product(divisors)
     if type(divisor) is int and (divisor == 0 or (type(total) is int and total % divisor)):
-        raise ValueError(problem if divisor or problem.endswith("]") else f"{problem} into an empty shape")
+        raise ValueError(problem)
     return total if is_known(divisor, 1) else total // divisor
 
 

@@ -26,6 +26,7 @@ Sizes = Any
 Axes = int | Sequence[int] | None
 Operand = Any
 """A tensor or a number."""
+_LISTS = (list, tuple, range)
 
 
 def as_size(size: Any) -> Size:
@@ -45,7 +46,7 @@ def as_number(x: Any) -> Any:
 
 
 def as_sizes(sizes: Sizes) -> list[Any]:
-    if isinstance(sizes, list | tuple | range) or getattr(sizes, "ndim", 0):
+    if isinstance(sizes, _LISTS) or getattr(sizes, "ndim", 0):
         return [size if type(size) is int else as_size(size) for size in sizes]
     return [as_size(sizes)]
 
@@ -73,7 +74,7 @@ def as_axis(axis: Any, rank: int) -> int:
 
 
 def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
-    listed = axes if isinstance(axes, list | tuple | range) or getattr(axes, "ndim", 0) else [axes]
+    listed = axes if isinstance(axes, _LISTS) or getattr(axes, "ndim", 0) else [axes]
     found = tuple([as_axis(axis, rank) for axis in listed])
     if len(set(found)) < len(found):
         raise ValueError(f"an axis appears twice in {list(listed)}")
@@ -99,6 +100,8 @@ def is_known(size: Any, value: int) -> bool:
 
 def same_size(a: Any, b: Any) -> bool:
     """Is it certain already that `a == b`?"""
+    if type(a) is int and type(b) is int:
+        return a == b
     if isinstance(a, Scalar) and isinstance(b, Scalar):
         return a is b or (a.origin is not None and a.origin == b.origin)
     return not isinstance(a, Tensor) and is_known(b, a)

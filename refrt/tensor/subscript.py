@@ -35,6 +35,8 @@ from refrt.tensor.sizes import (
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
+    if type(key) is int and x.ndim:
+        return _pick(x, 0, key)
     part, axis, index = locate(x, key)
     if index is not None:
         return apply(indexing.Take(axis), part, index)

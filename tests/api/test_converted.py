@@ -1,10 +1,10 @@
 """Every sample gives eager's outputs and gradients when converted, also with sizes that are not known."""
 
 import pytest
-from versus_paddle import samples
-from versus_paddle.sides import difference
 
 import refrt
+from versus_paddle import optimizers, samples
+from versus_paddle.sides import difference
 
 KNOWN_SIZES = {"w"}
 """A filter's height and width must be known."""
@@ -26,3 +26,10 @@ def test_converted_sample_matches_eager(line, reference_backend):
             samples.observe(refrt, names, flexible)
     else:
         assert difference(samples.observe(refrt, names, flexible), expected) is None
+
+
+@pytest.mark.parametrize("case", optimizers.CASES)
+def test_converted_training_step_matches_eager(case, reference_backend):
+    assert (
+        difference(optimizers.train(refrt, case, refrt.jit.to_static), optimizers.train(refrt, case)) is None
+    )

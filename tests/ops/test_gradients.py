@@ -111,7 +111,7 @@ def gradients_of(op, *operands):
 
 def test_gradients_where_there_is_no_derivative():
     assert gradients_of(pointwise.MAXIMUM, [1.0, 2.0], [1.0, 0.0]) == [[0.5, 1], [0.5, 0]]
-    assert gradients_of(reductions.Max((0,)), [3.0, 1.0, 3.0]) == [[1, 0, 1]]
+    assert gradients_of(reductions.Max((0,)), [3.0, 1.0, 3.0]) == [[0.5, 0, 0.5]]
     assert gradients_of(pointwise.RELU, [0.0]) == gradients_of(pointwise.ABS, [0.0]) == [[0]]
     assert gradients_of(pointwise.POW, [0.0, 0.0], [0.0, 2.0]) == [[0, 0], [0, 0]]
     assert gradients_of(marks.DETACH, [1.0]) == [[0]]

@@ -53,7 +53,7 @@ def hardswish(x: Tensor) -> Tensor:
 
 @composite
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
-    return where(x > 0, x, x * negative_slope)
+    return where(x >= 0, x, x * negative_slope)
 
 
 @composite

@@ -26,6 +26,8 @@ def _geometry(
     require_rank(weight, count + 2, f"the filter of a {count}-D convolution")
     x = channels_first(x, data_format)
     strides, gaps = per_axis(stride, count, "stride"), per_axis(dilation, count, "dilation")
+    if isinstance(padding, str) and padding.upper() == "SAME":
+        gaps = (1,) * count  # Paddle drops the dilation here, and trained weights depend on that.
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(weight.shape[2:], gaps)]
     return x, strides, paddings(padding, x.shape[2:], spans, strides, data_format), gaps, spans
 

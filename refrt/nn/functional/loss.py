@@ -49,7 +49,7 @@ def _picked(
     losses = where(counts, -picked if weight is None else -picked * weights, 0)
     if reduction == "mean":
         return _weighted_mean(losses, weights)
-    return _reduced(losses if has_axis else losses.squeeze(axis), reduction)
+    return _reduced(losses if has_axis or not is_known(smoothing, 0) else losses.squeeze(axis), reduction)
 
 
 @composite

@@ -5,6 +5,7 @@ from __future__ import annotations
 from refrt.core import Tensor, apply, assign, composite
 from refrt.core.control import require
 from refrt.core.grad_mode import GradMode
+from refrt.core.operators import cast
 from refrt.ir import FLOAT32
 from refrt.nn.functional.layouts import channel_axis, padded
 from refrt.ops.reductions import Standardize
@@ -13,7 +14,7 @@ from refrt.tensor.sizes import Sizes, along, as_sizes, replaced, require_shape, 
 
 
 def _standardized(x: Tensor, axes: list[int], epsilon: float) -> Tensor:
-    if x.dtype == "float16":  # The sums of squares would overflow.
+    if x.dtype.itemsize == 2 and x.dtype.kind == "f":  # In float16 the sums of squares would overflow.
         return _standardized(x.astype(FLOAT32), axes, epsilon).astype(x.dtype)
     return apply(Standardize(tuple(axes), float(epsilon)), x)
 
@@ -43,7 +44,7 @@ def layer_norm(
     axes, sizes = _last_axes(x, normalized_shape)
 
     def shaped(vector: Tensor) -> Tensor:
-        return (vector if vector.ndim == len(sizes) else reshaped(vector, sizes)).astype(x.dtype)
+        return cast(vector if vector.ndim == len(sizes) else reshaped(vector, sizes), x.dtype)
 
     y = _standardized(x, axes, epsilon)
     y = y if weight is None else y * shaped(weight)

@@ -80,7 +80,8 @@ class Stacked(LayerList):
             self.append(BiRNN(cells[0], cells[1], time_major) if both else RNN(cells[0], False, time_major))
             for each, suffix in zip(cells, ("", "_reverse")):  # Paddle lists each weight under a second name.
                 for name, parameter in each.named_parameters():
-                    setattr(self, f"{name}_l{depth}{suffix}", parameter)
+                    if name != "weight_ho":
+                        setattr(self, f"{name}_l{depth}{suffix}", parameter)
         self.hidden_size = cells[0].hidden_size
 
     def forward(
