@@ -160,6 +160,11 @@ def test_item_as_a_key(x):
     return x * {1: 2.0}.get(x.argmax().item(), 0.0)  # here
 
 
+@refused("A tensor decides whether")
+def test_picked_string_as_a_key(x):
+    return x * {"up": 2.0}.get("up" if x.sum() > 0 else "down", 0.0)  # here
+
+
 @refused("string depends on a tensor")
 def test_text_is_compared(x):
     return x * 2 if f"{x.argmax().item()}" == "1" else x  # here

@@ -197,7 +197,7 @@ def _isinstance(_: Any, x: Any, kinds: Any) -> Any:
 
 @replaces(getattr, hasattr)
 def _attribute(builtin: Any, owner: Any, name: str, *default: Any) -> Any:
-    owner = settle(owner)
+    owner, name = settle(owner), settle(name)
     held = getattr(owner, "__dict__", {}).get(name)
     if type(held) is Maybe and held.otherwise is UNBOUND and (default or builtin is hasattr):
         return (

@@ -44,6 +44,12 @@ class Maybe:
     present: Any
     otherwise: Any
 
+    def _refuse(self, *_: object) -> NoReturn:
+        """Converted code never gets here. Python does, if this is used as a key or searched for."""
+        refuse(f"A tensor decides whether this value is {self.otherwise!r}.", "test that with an `if` first")
+
+    __eq__ = __hash__ = __bool__ = _refuse
+
 
 class Grown(NamedTuple):
     """The contents of a Python list whose length only the running program knows."""
