@@ -121,6 +121,13 @@ class View(NamedTuple):
         return self.strided(shape, strides[::-1])
 
 
+def aligned_bytes(count: int, alignment: int = 64) -> np.ndarray:
+    """NumPy aligns to 16 bytes only, so that many vectors would straddle two cache lines."""
+    raw = np.empty(count + alignment, np.uint8)
+    start = -raw.ctypes.data % alignment
+    return raw[start : start + count]
+
+
 def dense_strides(shape: Sequence[int]) -> Sizes:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -17,6 +17,7 @@ from refrt.ops import Primitive
 from refrt.ops.creation import Constant
 from refrt.ops.primitive import check_types
 from refrt.ops.term import pull_back
+from refrt_kernels.views import aligned_bytes
 
 
 def apply(op: Primitive, /, *operands: Tensor) -> Tensor:
@@ -48,7 +49,12 @@ def apply(op: Primitive, /, *operands: Tensor) -> Tensor:
 
 def constant(value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
     """A tensor with a copy of these numbers, on the default device."""
-    array = np.array(value, dtype)
+    if type(value) is np.ndarray and value.size >= 4096:  # Kernels read it faster if it is aligned.
+        dtype = np.dtype(value.dtype if dtype is None else dtype)
+        array = np.ndarray(value.shape, dtype, aligned_bytes(value.size * dtype.itemsize))
+        array[...] = value
+    else:
+        array = np.array(value, dtype)
     if state.trace is not None:
         return state.trace.apply(Constant(array), ())
     return Tensor(array if settings.device == "cpu" else devices.to_device(array, settings.device))

@@ -16,15 +16,10 @@ import numpy as np
 
 from refrt_kernels.cpu import host
 from refrt_kernels.cpu import layout as at
+from refrt_kernels.views import aligned_bytes
 
 MAX_THREADS = 16
 """Unless `NUMBA_NUM_THREADS` asks for more."""
-
-
-def aligned_bytes(count: int, alignment: int = 64) -> np.ndarray:
-    raw = np.empty(count + alignment, np.uint8)
-    start = -raw.ctypes.data % alignment
-    return raw[start : start + count]
 
 
 @functools.cache

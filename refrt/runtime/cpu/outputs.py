@@ -10,8 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from refrt_kernels.cpu.threads import aligned_bytes
-from refrt_kernels.views import View
+from refrt_kernels.views import View, aligned_bytes
 
 SMALL_BYTES = 4096
 """NumPy allocates less than this quickly enough."""

@@ -16,8 +16,9 @@ from refrt.runtime.cpu.assembler import Assembly, cpu_kernel
 from refrt.runtime.cpu.outputs import allocator
 from refrt.runtime.cpu.stacked import StackedReplay
 from refrt_kernels.cpu.layout import FAILED, FINISHED
-from refrt_kernels.cpu.threads import POOL, aligned_bytes, machine_function
+from refrt_kernels.cpu.threads import POOL, machine_function
 from refrt_kernels.description import Kernel
+from refrt_kernels.views import aligned_bytes
 
 _workspaces: list[np.ndarray] = []
 """Arenas that no call is using. All plans share them, so there is one for each thread that calls at once."""
