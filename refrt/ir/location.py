@@ -12,6 +12,7 @@ from typing import NamedTuple
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The demo model lives inside the package, but plays the part of a user's file.
 _USER_FOLDER = os.path.join(PACKAGE_FOLDER, "examples")
+_COMMAND_FOLDER = os.path.join(PACKAGE_FOLDER, "cli")
 
 
 class Location(NamedTuple):
@@ -40,7 +41,8 @@ def is_users(file: str) -> bool:
 def user_location(layer: str = "") -> Location:
     """The innermost frame of the calling thread that is not refrt's own."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
+    # Whatever called the command line is none of the user's either.
+    while frame is not None and not frame.f_code.co_filename.startswith(_COMMAND_FOLDER):
         code = frame.f_code
         if is_users(code.co_filename):
             return Location(code.co_filename, frame.f_lineno or 0, code.co_name, layer)

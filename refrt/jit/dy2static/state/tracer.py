@@ -52,7 +52,7 @@ class Trace:
         self.handlers: list[Callable[[], Any]] = []
         """For each `try` that is running, the exception types that it catches."""
         self.layer_path = ""
-        self._location: Location | None = None
+        self.fixed_location: Location | None = None
         self._stand_in_ids: set[int] = set()
         self._emitted = 0
 
@@ -72,17 +72,17 @@ class Trace:
     def at_user(self) -> Builder:
         """The builder, set to the user's line and to the thread's switches."""
         builder = self.builder
-        builder.location = self._location or user_location(self.layer_path)
+        builder.location = self.fixed_location or user_location(self.layer_path)
         builder.priority, builder.grad_enabled = state.priority, state.grad_enabled
         return builder
 
     @contextmanager
     def located(self, location: Location) -> Iterator[None]:
-        outer, self._location = self._location, location
+        outer, self.fixed_location = self.fixed_location, location
         try:
             yield
         finally:
-            self._location = outer
+            self.fixed_location = outer
 
     def emit(self, op: Op, operands: Sequence[Value]) -> Node:
         self._emitted += 1

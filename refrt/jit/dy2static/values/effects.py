@@ -28,8 +28,7 @@ def raise_unless(trace: Trace, holds: Value, error: BaseException) -> None:
     fields = {key: value for key, value in vars(error).items() if key != "__notes__"}
     factory, operands = deferred(trace, _make_error, type(error), error.args, fields)
     node = trace.emit(Check(type(error).__name__, factory), [holds, *operands])
-    if not node.location.file.endswith(".json"):  # A saved model's op is a better place than its caller.
-        node.location = at
+    node.location = trace.fixed_location or at
 
 
 def _make_error(kind: type[BaseException], args: tuple[Any, ...], fields: dict[str, Any]) -> BaseException:
