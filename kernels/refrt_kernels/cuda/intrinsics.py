@@ -85,6 +85,17 @@ def split(typing: Any, flat: Any, size: Any) -> Any:
     return types.UniTuple(types.int64, 2)(types.int64, types.int64), generate
 
 
+@intrinsic
+def advance(typing: Any, job: Any, step: Any) -> Any:
+    """A sum that NVVM cannot see through. It would unroll a loop over the grid, which seldom turns twice."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_I64, [_I64, _I64])
+        return builder.asm(kind, "add.s64 $0, $1, $2;", "=l,l,l", args, side_effect=False)
+
+    return types.int64(types.int64, types.int64), generate
+
+
 def _vector_at(builder: Any, base: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(base, [index]), ir.VectorType(base.type.pointee, 4).as_pointer())
 
@@ -196,7 +207,8 @@ def _device_function(function: Callable[..., Any]) -> Any:
 @functools.cache
 def _namespace() -> dict[str, Any]:
     math = {name: _libdevice(f"{name}f", name, arity) for name, arity in names.MATH.items()}
-    own: Any = pointer, shared, split, load4, store4, shuffle, atomic_add, set_condition, from_half, to_half
+    own: list[Any] = [pointer, shared, split, advance, load4, store4, shuffle, atomic_add, set_condition]
+    own += [from_half, to_half]
     namespace = {"cuda": cuda, "inf": np.inf, **names.TYPES, **math}
     namespace |= {function.__name__: function for function in own}
     namespace["rounded_product"] = _libdevice("fmul_rn", "dmul_rn", 2)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -95,6 +96,14 @@ class CudaSource(Source):
         return CudaKernel(
             self.text(name, ["status"]), arguments, blocks, self.grid.threads, self.shared_bytes
         )
+
+    @contextmanager
+    def loop(self, counter: str, start: str, stop: str, step: int = 1) -> Iterator[None]:
+        """In PTX a `range` of unknown length costs several more instructions a turn than a `while`."""
+        self.line(f"{counter} = {start}")
+        with self.block(f"while {counter} < {stop}"):
+            yield
+            self.line(f"{counter} += {step}")
 
     def decode(self, flat: str, names: Sequence[str], sizes: Sequence[int]) -> None:
         """Turn a flat position into one coordinate per axis."""

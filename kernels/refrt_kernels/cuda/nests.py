@@ -113,7 +113,7 @@ class NestWriter(NestSource, CudaSource):
     def write_nested_loops(self, axes: Sequence[int], steps: Sequence[Step]) -> None:
         if not axes:
             return self.write(steps)
-        with self.block(f"for i{axes[0]} in range({self.parameter('n', self.sizes[axes[0]])})"):
+        with self.loop(f"i{axes[0]}", "0", self.parameter("n", self.sizes[axes[0]])):
             self.write_nested_loops(axes[1:], steps)
 
     def write_scan(self) -> CudaKernel:
@@ -128,7 +128,7 @@ class NestWriter(NestSource, CudaSource):
         self.write(only.before)
 
         def walk_piece(steps: Sequence[Step]) -> None:
-            with self.block("for point in range(begin, end)"):
+            with self.loop("point", "begin", "end"):
                 self.locate("point", self.folded)
                 self.write(steps)
 
@@ -165,14 +165,14 @@ class NestWriter(NestSource, CudaSource):
                 for fold in each.folds:
                     self.combine_team(fold, team, gap)
             self.write_once(once)
-            self.line(f"first += cuda.gridDim.x * {teams}")
+            self.line(f"first = advance(first, cuda.gridDim.x * {teams})")
         return self.finish("fold", self.grid.blocks_for(self.jobs * team))
 
     def write_share(self, steps: Sequence[Step], team: int, may_be_wide: bool) -> None:
         """One member's part of one pass."""
         wide = self.wide_accesses(steps, self.folded) if may_be_wide else []
         width = LANES if wide else 1
-        with self.block(f"for point in range(member * {width}, length, {team * width})"):
+        with self.loop("point", f"member * {width}", "length", team * width):
             self.locate("point", self.folded)
             self.write_lanes(steps, wide, self.folded)
 
@@ -221,7 +221,7 @@ class NestWriter(NestSource, CudaSource):
         with self.block(f"while job < {count}"):
             self.locate("job", axes)
             yield
-            self.line(f"job += cuda.gridDim.x * {self.grid.threads * width}")
+            self.line(f"job = advance(job, cuda.gridDim.x * {self.grid.threads * width})")
 
     def locate(self, flat: str, axes: Sequence[int]) -> None:
         self.decode(flat, [f"i{axis}" for axis in axes], [self.sizes[axis] for axis in axes])
@@ -269,6 +269,10 @@ class NestWriter(NestSource, CudaSource):
         name, inputs = self.names[step], [self.names[source] for source in step.inputs]
         if isinstance(step, Accumulate) and self.is_atomic:
             return f"atomic_add({self.pointer(step.view, 'y')}, {self.index(step)}, {inputs[0]})"
+        if type(step) is Store and not _scatters(step):
+            # A value that many jobs compute alike, such as one number beside a map, is stored by the first.
+            alike = [f"i{axis} == 0" for axis in self.kept if not step.view.strides[axis]]
+            return f"if {' and '.join(alike)}: " * bool(alike) + super().statement(step)
         if isinstance(step, Compute) and step.formula == "a * b" and step.dtype in ("float32", "float64"):
             # NVVM would merge a plain product into a later sum. Then `x * y - max(x * y)` is not zero
             # at the maximum, and a softmax of large numbers overflows.

@@ -99,7 +99,8 @@ class Machine:
     def _compile(self, text: str) -> Any:
         twins = ("pointer", "shared", "load4", "store4", "shuffle", "atomic_add", "set_condition")
         namespace = {
-            "cuda": cuda, "inf": np.inf, "split": divmod, "rounded_product": operator.mul,
+            "cuda": cuda, "inf": np.inf, "split": divmod, "advance": operator.add,
+            "rounded_product": operator.mul,
             "from_half": lambda bits: np.float32(bits.view(np.float16)),
             "to_half": lambda value: np.float16(value).view(np.uint16),
             **{name: Cast(kind) for name, kind in names.TYPES.items()},
