@@ -3,6 +3,7 @@
 import gc
 import logging
 import pickle
+import threading
 import types
 import weakref
 from dataclasses import dataclass
@@ -270,3 +271,47 @@ def test_a_layers_own_lower_attribute_is_kept():
             return x.clip(min=self.lower)
 
     assert_same(to_static(Floor())(tensor(NEG)), paddle.full([3], 0.5))
+
+
+class ItemsAsAttributes(dict):
+    __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+
+class OwnDict(dict):
+    def __init__(self):
+        self.__dict__ = self
+
+
+class LabelledList(list):
+    pass
+
+
+class Watched:
+    def __getattribute__(self, name):
+        return object.__getattribute__(self, name)
+
+
+@pytest.mark.parametrize("make", [ItemsAsAttributes, OwnDict, LabelledList, Watched, threading.local])
+@pytest.mark.parametrize("reach", [lambda x: lambda: x, weakref.ref], ids=["closure", "weak"])
+def test_attributes_of_unusual_objects(make, reach):
+    options = make()
+    reference = reach(options)
+
+    def scaled(x):
+        reference().last = reference().gain
+        return x * reference().gain
+
+    converted = to_static(scaled)
+    for options.gain in (2, 3, 2):
+        assert_same((converted(tensor(POS)), options.last), (tensor(POS) * options.gain, options.gain))
+
+
+def test_closure_of_a_converted_method_is_guarded():
+    class Scaled(nn.Layer):
+        @to_static
+        def forward(self, x):
+            return x * gain
+
+    converted, layer = to_static(lambda layer, x: layer(x)), Scaled()
+    for gain in (2, 3):
+        assert_same(converted(layer, tensor(POS)), tensor(POS) * gain)

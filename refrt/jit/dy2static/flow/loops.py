@@ -110,7 +110,8 @@ def _for_counted(items: Counted, body: Callable[[Any], Any], running: Thunk) -> 
     position = CellType(Scalar(constant(0)._data))
 
     def step() -> None:
-        index = position.cell_contents
+        index = Scalar(position.cell_contents._data)
+        index.is_natural = True  # So a slice from here needs no wrapping round.
         current_trace().will_write(position)
         position.cell_contents = index + 1
         body(items.at(index))

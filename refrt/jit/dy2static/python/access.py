@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import sys
+import weakref
 from functools import cached_property
 from types import CellType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from refrt.jit.dy2static.state.contents import CONTAINERS, contents, put
 from refrt.jit.dy2static.state.kinds import is_convertible_file, is_fixed
 from refrt.jit.dy2static.state.markers import UNBOUND
 from refrt.jit.dy2static.state.reading import (
+    expose,
     guard_attributes,
     guard_entry,
     module_globals,
@@ -108,15 +110,20 @@ def get(owner: Any, name: str) -> Any:
             convert_function(member.fget)(instance) if isinstance(member, property) else getattr(owner, name)
         )
     try:
-        return _object_attribute(owner, name)
+        lookup = special(owner, "__getattribute__")
+        return lookup(name) if lookup else object_attribute(owner, name)
     except AttributeError as error:
         if not isinstance(owner, CONTAINERS):
             guard_entry(trace, owner, name, UNBOUND)
-        fallback = special(owner, "__getattr__")
-        return fallback(name) if fallback else explain_failure(error, owner)
+        if fallback := special(owner, "__getattr__"):
+            return fallback(name)
+        if isinstance(owner, Tensor) or not hasattr(type(owner), "__getattr__"):
+            explain_failure(error, owner)
+    return getattr(expose(owner), name)
 
 
-def _object_attribute(owner: Any, name: str) -> Any:
+def object_attribute(owner: Any, name: str) -> Any:
+    """What `object.__getattribute__` does."""
     trace, member = current_trace(), class_member(type(owner), name)
     if isinstance(owner, Tensor) and name != "name" and hasattr(member, "__get__"):
         return getattr(owner, name)
@@ -130,10 +137,22 @@ def _object_attribute(owner: Any, name: str) -> Any:
         return descriptor(owner, type(owner))
     elif not is_own and hasattr(member, "__get__") and type(member) is not MemberDescriptorType:
         return _bound_member(owner, name, member)
-    value = object.__getattribute__(owner, name) if not isinstance(owner, Tensor) else getattr(owner, name)
+    if member is UNBOUND and not is_own and type(owner) not in weakref.ProxyTypes:
+        raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
+    value = vars(owner)[name] if is_own else getattr(owner, name)
     if not is_own and not trace.is_outsider(owner) and member is value:  # A default that the class provides.
         owner = trace.guards.pin(type(owner)).held
+    elif isinstance(owner, CONTAINERS):
+        owner = _attributes_of(owner) if is_own else trace.guards.pin(type(owner)).held
     return read(guard_entry(trace, owner, name, value), name)
+
+
+def _attributes_of(container: Any) -> dict[str, Any]:
+    """A subclass of dict or list has attributes besides its items. They are a dict of their own."""
+    guards = current_trace().guards
+    if source := guards.sources.get(id(container)):
+        guards.note(vars(container), f"vars({source.variable})", source.path)
+    return vars(container)
 
 
 def _bound_member(owner: Any, name: str, member: Any) -> Any:
@@ -168,5 +187,7 @@ def set_attribute(owner: Any, name: str, value: Any, plainly: bool = False) -> N
         raise AttributeError(name)
     elif descriptor := special(member, "__set__"):
         descriptor(owner, value)
-    else:
+    elif isinstance(owner, dict) and type(owner).__setattr__ is dict.__setitem__:
         write_entry(owner, name, value)
+    else:
+        write_entry(_attributes_of(owner) if isinstance(owner, CONTAINERS) else owner, name, value)

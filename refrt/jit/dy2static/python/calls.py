@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import weakref
 from collections.abc import Callable
 from functools import partial
 from types import (
@@ -98,6 +99,8 @@ def call(function: Any) -> Function:
         return partial(_builtin_method, function, function.__self__)
     if hasattr(type(function), "dygraph_function"):  # A converted function inside another is just inlined.
         return call(access.get(function, "function"))
+    if isinstance(function, weakref.ref):
+        return partial(_dereference, function)
     if hasattr(type(function), "cache_clear"):
         return partial(_remembering, function)
     return special(function, "__call__") or partial(_unconverted, expose(function))
@@ -113,6 +116,13 @@ def _unconverted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return call_unconverted(function, *args, **kwargs)
     except TypeError as error:
         return explain_failure(error, *args)
+
+
+def _dereference(reference: weakref.ref[Any]) -> Any:
+    guards, referent = current_trace().guards, reference()
+    if source := guards.sources.get(id(reference)):
+        guards.note(referent, f"{source.variable}()", f"{source.path}()")
+    return referent
 
 
 def _remembering(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -187,6 +197,8 @@ def _builtin_method(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> An
     name = method.__name__
     if name in ("__setattr__", "__delattr__"):
         return access.set_attribute(owner, args[0], args[1] if len(args) > 1 else UNBOUND, plainly=True)
+    if name == "__getattribute__":
+        return access.object_attribute(owner, *args)
     if name == "__init__" and not isinstance(owner, CONTAINERS):
         return method(*args, **kwargs)
     if isinstance(owner, str) and name in ("format", "join"):

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections import OrderedDict, deque
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from types import (
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 from refrt.core import Tensor
@@ -66,9 +73,7 @@ def put(owner: Any, key: Any, value: Any) -> None:
         base = _dict_base(owner)
         base.pop(owner, key, None) if value is UNBOUND else base.__setitem__(owner, key, value)
     else:
-        base = (
-            type if isinstance(owner, type) else SimpleNamespace if type(owner) is SimpleNamespace else object
-        )
+        base: Any = next(cls for cls in type(owner).__mro__ if _sets_attributes_natively(cls))
         if value is not UNBOUND:
             base.__setattr__(owner, key, value)
         elif key in contents(owner):
@@ -105,6 +110,10 @@ def rebuilt(shell: Any, items: Contents) -> Any:
 def is_plain_dict(x: Any) -> bool:
     """A module's globals are more like an object: nobody counts them or minds their order."""
     return isinstance(x, dict) and "__builtins__" not in x
+
+
+def _sets_attributes_natively(cls: type) -> bool:
+    return type(vars(cls).get("__setattr__")) is WrapperDescriptorType
 
 
 def _dict_base(owner: dict[Any, Any]) -> Any:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from types import MethodType
+from functools import cached_property
+from types import FunctionType, MethodType
 from typing import Any
 
 from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import ESCAPES, refuse
 from refrt.jit.dy2static.state.contents import CONTAINERS
-from refrt.jit.dy2static.state.kinds import is_users_function
+from refrt.jit.dy2static.state.kinds import is_fixed, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND, Text
 from refrt.jit.dy2static.state.reading import consume, expose, is_grown, settle, use
 from refrt.jit.dy2static.state.tracer import current_trace
@@ -25,16 +26,27 @@ def class_member(cls: type, name: str, after: type | None = None) -> Any:
     order = cls.__mro__
     for base in order[order.index(after) + 1 :] if after else order:
         if name in vars(base):
-            member, guards = vars(base)[name], current_trace().guards
-            function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-            if base.__module__.startswith("refrt.") and is_users_function(function):
-                guards.pin(function)
-            elif is_users_function(function) or hasattr(function, "__wrapped__"):
-                holder = f"vars({guards.pin(base).variable})[{guards.code.constant(name)}]"
-                part = "" if function is member else ".fget" if hasattr(member, "fget") else ".__func__"
-                guards.note(function, holder + part, f"{base.__name__}.{name}")
-            return member
+            _guard_member(base, name)
+            return vars(base)[name]
     return UNBOUND
+
+
+_HOLDERS = {property: "fget", cached_property: "func", staticmethod: "__func__", classmethod: "__func__"}
+
+
+def _guard_member(cls: type, name: str) -> None:
+    """Guard the function behind a method, a property or a converted method."""
+    guards, member = current_trace().guards, vars(cls)[name]
+    part = next((part for kind, part in _HOLDERS.items() if isinstance(member, kind)), "")
+    part = "function" if hasattr(type(member), "dygraph_function") else part
+    function = getattr(member, part) if part else member
+    if type(function) is not FunctionType or is_fixed(function):
+        return
+    if cls.__module__.startswith("refrt."):
+        guards.pin(function)  # Nobody replaces these, and a Layer has many.
+    else:
+        holder = f"vars({guards.pin(cls).variable})[{guards.code.constant(name)}]"
+        guards.note(function, f"{holder}.{part}" if part else holder, f"{cls.__name__}.{name}")
 
 
 def special(x: Any, name: str) -> Any:
