@@ -36,7 +36,9 @@ class Names(dict["Value", str]):
 
 def print_attribute(value: object) -> str:
     if isinstance(value, np.ndarray):
-        return " ".join(np.array2string(value, threshold=8, edgeitems=2, separator=", ").split())
+        # The user's print options must not turn an epsilon into `0.`.
+        with np.printoptions(precision=8, suppress=False, threshold=8, edgeitems=2):
+            return " ".join(np.array2string(value, separator=", ").split())
     if isinstance(value, tuple):
         return f"[{', '.join(map(print_attribute, value))}]"
     return "?" if value is None else str(value)
