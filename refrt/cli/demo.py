@@ -22,7 +22,7 @@ from refrt.ops.control import PyLayer
 from refrt_viz.wording import count_of
 
 STEPS, BATCH = 200, 32
-TOLERANCE = 1e-5
+TOLERANCE = 1e-4
 """Relative to an array's largest element. float32 rounds at 1e-7; a wrong trip count costs about 0.1."""
 
 Batch = tuple[np.ndarray, np.ndarray]

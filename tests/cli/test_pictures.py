@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from refrt import jit, nn, static
 from refrt.cli import main
 from refrt.examples import tiny
 
@@ -62,3 +63,16 @@ def test_explain_a_function_with_no_gradient_and_an_unknown_size():
     page = Path("refrt-explain.html").read_text("utf-8")
     assert 'data-name="schedule"' in page and 'data-name="backward"' not in page
     assert "Kernels are planned for known sizes" in page
+
+
+def test_two_saved_models_are_compared_and_explained_by_layer():
+    for name, activation in [("old", nn.Tanh()), ("new", nn.Sigmoid())]:
+        net = nn.Sequential(nn.Linear(4, 4), activation, nn.Linear(4, 2))
+        jit.save(net, name, [static.InputSpec([None, 4])])
+    assert CliRunner().invoke(main, ["draw", "new", "--against", "old", "-o", "out.dot"]).exit_code == 0
+    dot = Path("out.dot").read_text("utf-8")
+    assert "− tanh" in dot and "+ sigmoid" in dot and "1 added, 1 removed" in dot
+
+    assert CliRunner().invoke(main, ["explain", "new", "--input", "f32[3,4]"]).exit_code == 0
+    page = Path("refrt-explain.html").read_text("utf-8")
+    assert "<h2>Layers</h2>" in page and "<h3>CPU</h3>" in page

@@ -94,3 +94,21 @@ def test_ten_thousand_ops_fit_the_budget():
     diagram = shown(tangle(10_000))
     assert len(diagram.root.boxes) <= BUDGET
     assert len(diagram.wires) <= 3 * BUDGET
+
+
+def test_a_folded_box_that_only_gains_ops_is_changed_and_not_added(tiny):
+    after = fold(views.diff_view(tiny.traced, tiny.forward).structured().diagrams[1], 0)
+    assert {box.title: box.mark for box in after.root.boxes}["while h.max() > 0.9"] == "changed"
+
+
+def test_blocks_with_inputs_of_their_own_are_no_repeat():
+    class Towers(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.towers = paddle.nn.LayerList([Block() for _ in range(20)])
+
+        def forward(self, x):
+            inputs = [x * scale for scale in range(2, 22)]
+            return [tower(x) for tower, x in zip(self.towers, inputs)]
+
+    assert repeats(shown(lower(Towers(), [2, 4]).traced)) == []

@@ -106,10 +106,8 @@ class Chart:
         muted = style.MUTED if ink == style.INK else ink
         kind = f"frame {item.kind}" if isinstance(item, Frame) else f"box {item.kind}"
         hint = item.tooltip if isinstance(item, Box) else ""
-        self.shape(
-            left - 4, y, self.right - left, LINE_HEIGHT - 2, id=item.id, color=fill, fillcolor=fill,
-            **{"class": f"line {kind}"}, **({"tooltip": tooltip(hint)} if hint else {}),
-        )  # fmt: skip
+        attributes = {"id": item.id, "class": f"line {kind}", "tooltip": tooltip(hint)}
+        self.shape(left - 4, y, self.right - left, LINE_HEIGHT - 2, color=fill, fillcolor=fill, **attributes)
         is_control = isinstance(item, Frame) and item.kind in ("if", "while", "arm")
         what = text(
             _what(step), style.ORANGE if is_control else ink, bold=not (isinstance(item, Box) and item.number)
@@ -154,7 +152,7 @@ class Chart:
                 next(self.names), label(words), shape="plain", pos=f"{left + width / 2:.1f},{y:.1f}"
             )
 
-    def shape(self, left: float, y: float, width: float, height: float, **attributes: str) -> None:
+    def shape(self, left: float, y: float, width: float, height: float, **attributes: str | None) -> None:
         size = {
             "width": f"{width / 72:.3f}",
             "height": f"{height / 72:.3f}",

@@ -113,34 +113,39 @@ class Drawing:
         parent.subgraph(graph)
 
     def box(self, graph: graphviz.Digraph, box: Box, layer: str) -> None:
-        is_neutral = self.is_neutral
-        look = self.legend.look(
-            box.mark or ("same" if self.is_comparison else "passed" if is_neutral else box.kind)
-        )
-        fill, ink, muted, rows = look.fill, style.INK, style.MUTED, box.rows
-        if self.scale and (number := self.scale.numbers.get(box)) is not None:
-            fill, ink, muted = self.scale.colour(number), style.HEAT_INK, style.HEAT_INK
-            rows = [*rows, Row("result", f"{self.scale.label} {number:.3g}")]
-        caption = wording.caption(box, layer)
-        repeats = box.hidden.repeats if box.hidden else ""
-        title = text(caption and f"{caption}  ", muted) + text(
-            box.title and SIGNS[box.mark] + box.title, ink, 11, True
-        )
-        lines = [title + text(repeats and f"  {repeats}", ink, 11, bold=True)] if title else []
-        sign = "" if title else SIGNS[box.mark]
-        lines += [
-            self.row(row._replace(name=sign * (k == 0) + row.name), ink, muted) for k, row in enumerate(rows)
-        ]
-        cells = [cell(line) for line in lines]
-        if not is_neutral:
+        kind = "same" if self.is_comparison else "passed" if self.is_neutral else box.kind
+        look, shape = self.legend.look(box.mark or kind), LOOKS[box.kind].shape
+        number = self.scale.numbers.get(box) if self.scale else None
+        attributes = {
+            "id": box.id,
+            "class": f"box {box.kind}",
+            "shape": shape,
+            "style": f"filled,{look.style if shape == 'box' else look.style.replace('rounded', 'solid')}",
+            "margin": "0.12,0.08" if box.hidden else "0.1,0.04",
+            "color": look.outline,
+            "fillcolor": self.scale.colour(number) if self.scale and number is not None else look.fill,
+            "tooltip": tooltip(box.tooltip),
+        }
+        graph.node(box.id, label(table(self.cells(box, layer, number))), **attributes)
+
+    def cells(self, box: Box, layer: str, number: float | None) -> list[str]:
+        """The lines of a box, top to bottom. `layer` is that of the frame round it."""
+        ink, muted, rows = style.INK, style.MUTED, list(box.rows)
+        if self.scale and number is not None:
+            ink = muted = style.HEAT_INK
+            rows.append(Row("result", f"{self.scale.label} {number:.3g}"))
+        cells = []
+        if box.title:
+            caption, repeats = wording.caption(box, layer), box.hidden.repeats if box.hidden else ""
+            title = f"{SIGNS[box.mark]}{box.title}  {repeats}".rstrip(" ")
+            cells.append(cell(text(caption and f"{caption}  ", muted) + text(title, ink, 11, bold=True)))
+        else:
+            rows[0] = rows[0]._replace(name=SIGNS[box.mark] + rows[0].name)
+        cells += [cell(self.row(row, ink, muted)) for row in rows]
+        if not self.is_neutral:
             cells[1:1] = self.badges(box.reads, "reads")
             cells += self.badges(box.saves, "saves")
-        shape = LOOKS[box.kind].shape
-        graph.node(
-            box.id, label(table(cells)), id=box.id, shape=shape, margin="0.12,0.08" if box.hidden else "0.1,0.04", color=look.outline, fillcolor=fill,
-            style=f"filled,{look.style if shape == 'box' else look.style.replace('rounded', 'solid')}",
-            **{"class": f"box {box.kind}"}, **({"tooltip": tooltip(box.tooltip)} if box.tooltip else {}),
-        )  # fmt: skip
+        return cells
 
     def row(self, row: Row, ink: str, muted: str) -> str:
         gap = "  " if row.name and row.type else ""

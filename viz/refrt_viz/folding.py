@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -19,6 +19,7 @@ SMALL = 56
 BUDGET = 32
 """A larger one is folded to this many, which fit a page."""
 MOST_STUBS = 6
+MOST_WIRES_INTO_RUN = 3
 
 
 def structured(diagram: Diagram, focus: str | None = None, repeats: bool = True) -> Diagram:
@@ -111,7 +112,22 @@ def fold(
             wires[key] = wire._replace(source=source, target=target)
     for box, rows in leaving.items():
         box.rows += rows if len(rows) <= 3 else [Row("note", f"{len(rows)} or more results")]
-    return replace(diagram, root=root, wires=list(wires.values()))
+    return replace(diagram, root=root, wires=_untangled(list(wires.values()), root))
+
+
+def _untangled(wires: list[Wire], root: Frame) -> list[Wire]:
+    """Runs of ops are cut at arbitrary places, so each may read all the others. Words say that better."""
+    runs = {box: k for k, box in enumerate(root.boxes) if box.hidden and box.hidden.kind == "run"}
+    incoming: dict[Box, list[Wire]] = defaultdict(list)
+    for wire in wires:
+        if wire.source in runs and wire.target in runs:
+            incoming[wire.target].append(wire)
+    dropped: set[Wire] = set()
+    for box, its in incoming.items():
+        if len(its) > MOST_WIRES_INTO_RUN:
+            dropped.update(sorted(its, key=lambda wire: runs[wire.source])[:-1])
+            box.rows.insert(0, Row("note", f"also reads {len(its) - 1} earlier runs"))
+    return [wire for wire in wires if wire not in dropped]
 
 
 def _subframes(frame: Frame) -> list[Frame]:
@@ -176,7 +192,7 @@ def _summary(frame: Frame) -> Box:
         box.rows.append(Row("parameter", wording.count_of(count, "parameter")))
     if marks := Counter(inner.mark for inner in boxes if inner.mark):
         box.rows.append(Row("result", ", ".join(f"{count} {mark}" for mark, count in marks.items())))
-        box.mark = box.mark or (next(iter(marks)) if len(marks) == 1 else "changed")
+        box.mark = box.mark or (boxes[0].mark if marks[boxes[0].mark] == len(boxes) else "changed")
     box.tooltip = frame.layer if frame.kind == "layer" else frame.title
     return box
 

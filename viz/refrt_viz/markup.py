@@ -16,7 +16,7 @@ def printable(words: str) -> str:
 
 
 def _escaped(words: str) -> str:
-    # Graphviz would read \N as the node's name, and it takes `]` for the start of `]]>`.
+    # Graphviz would read \N as the node's name.
     return html.escape(printable(words)).replace("\\", "\\\\")
 
 
@@ -27,8 +27,8 @@ def text(words: str, colour: str = style.INK, size: float = 10, bold: bool = Fal
     return f'<font color="{colour}" point-size="{size}">{inner}</font>'
 
 
-def tooltip(words: str) -> str:
-    return graphviz.nohtml("\\n".join(_escaped(line) for line in words.split("\n")))
+def tooltip(words: str) -> str | None:
+    return graphviz.nohtml("\\n".join(map(_escaped, words.split("\n")))) if words else None
 
 
 def cell(content: str = "", **attributes: object) -> str:

@@ -76,7 +76,8 @@ def _by_kind(saved: list[Value]) -> list[Line]:
     for memory, value in {storage(value): value for value in saved[::-1]}.items():
         if memory.producer:
             layer = re.sub(r"(?<![^._])\d+\b", "*", memory.producer.location.layer)
-            kinds[f"{wording.shortened(layer)}  {_name(value)}".strip(), str(value.type)].append(memory)
+            layer = layer if len(layer) < 36 else f"…{layer[-34:]}"
+            kinds[f"{layer}  {_name(value)}".strip(), str(value.type)].append(memory)
     ranked = sorted(kinds.items(), key=lambda kind: -sum(map(size_in_bytes, kind[1])))
     if rest := [value for _, values in ranked[FEW:] for value in values]:
         ranked[FEW:] = [(("others", ""), rest)]

@@ -108,7 +108,7 @@ class Sketch:
         box.number, settings = next(self.numbers), list(wording.settings(node).values())
         if any(map(constant_of, operands)) and not isinstance(node.op, Fused):
             shown = (
-                constant_text(x) if constant_of(x) else "·" for x in operands if x not in self.parameters
+                constant_text(x) if constant_of(x) else "◆" if x in self.parameters else "·" for x in operands
             )
             box.title += wording.shortened(f"({', '.join(shown)})")
         notes = wording.unusual_settings(node)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -38,16 +39,17 @@ class Timeline(Sketch):
 
     def follow(self, region: Region, outer_stretch: int, alive: int) -> None:
         order = schedule(region)
-        self.stretch |= dict.fromkeys(order, outer_stretch)
+        phases: dict[Node | None, int] = {}
         if outer_stretch == INTERPRETED:
             cut = Cut(region)
             self.reasons.update(cut.obstacles)
-            order = sorted(order, key=cut.phases.__getitem__)
-            working = (node for node in order if not node.op.is_constant)
-            for phase, nodes in itertools.groupby(working, cut.phases.__getitem__):
-                self.stretch |= dict.fromkeys(nodes, INTERPRETED if phase % 2 else next(self.stretch_numbers))
+            phases = cut.phases
+            order = sorted(order, key=phases.__getitem__)
         self.orders[region] = order
+        numbers: dict[int, int] = defaultdict(self.stretch_numbers.__next__)
         for node, dead in zip(order, last_uses(region, order)):
+            starts_none = not phases or phases[node] % 2 or node.op.is_constant  # Odd phases are interpreted.
+            self.stretch[node] = outer_stretch if starts_none else numbers[phases[node]]
             for inner in node.regions[: 1 if isinstance(node.op, Call) else None]:
                 self.follow(inner, self.stretch[node], alive)
             self.live_bytes[node] = alive = alive + sum(map(size_in_bytes, node.results))
@@ -64,6 +66,8 @@ class Timeline(Sketch):
             if isinstance(item, Box) and (item.kind == "test" or not item.nodes):
                 continue
             nodes = [node for node in nodes_of(item) if node in self.stretch]
+            if not nodes:
+                continue
             is_heading = isinstance(item, Frame)
             stretches = sorted({self.stretch[node] for node in (nodes[:1] if is_heading else nodes)})
             live = None if is_heading else max((self.live_bytes[node] for node in nodes), default=None)

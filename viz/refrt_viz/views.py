@@ -170,14 +170,16 @@ _SINGLE: dict[str, Callable[[Lowered | Program], View]] = {
 VIEWS = (*_SINGLE, "diff")
 
 
+def name_of(subject: Lowered | Program) -> str:
+    """A Layer goes by its class, since its function is always called `forward`."""
+    if isinstance(subject, Program):
+        return subject.name
+    owner = getattr(subject.function, "__self__", None)
+    return subject.traced.name if owner is None else type(owner).__name__
+
+
 def _title(subject: Lowered | Program, view: str) -> str:
-    owner = getattr(subject.function, "__self__", None) if isinstance(subject, Lowered) else None
-    name = (
-        (subject.traced if isinstance(subject, Lowered) else subject).name
-        if owner is None
-        else type(owner).__name__
-    )
-    return view if name in ("", "forward") else f"{name}: {view}"
+    return view if name_of(subject) in ("", "forward") else f"{name_of(subject)}: {view}"
 
 
 def _forward(subject: Lowered | Program) -> Program:

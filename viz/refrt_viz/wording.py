@@ -39,21 +39,22 @@ def constant_text(value: Value) -> str:
 
 def op_name(node: Node) -> str:
     if isinstance(node.op, Fused):
-        return f"fused {tally(Counter(x.name for x in node.regions[0].nodes if not x.op.is_constant))}"
+        names = Counter(inner.name for inner in node.regions[0].nodes if not inner.op.is_constant)
+        return f"fused {tally(names, 52)}"
     return node.name
 
 
-def tally(counts: Counter[str]) -> str:
+def tally(counts: Counter[str], width: int = WIDTH) -> str:
     """Such as `3 conv2d, relu, …`."""
     parts = [name if count == 1 else f"{count} {name}" for name, count in counts.items()]
-    shown = wrapped(parts)[0] if parts else ""
+    shown = wrapped(parts, width)[0] if parts else ""
     return shown if shown == ", ".join(parts) else f"{shown} …"
 
 
-def wrapped(phrases: Sequence[str]) -> list[str]:
+def wrapped(phrases: Sequence[str], width: int = WIDTH) -> list[str]:
     lines: list[str] = []
     for phrase in phrases:
-        if lines and len(lines[-1]) + len(phrase) + 2 <= WIDTH:
+        if lines and len(lines[-1]) + len(phrase) + 2 <= width:
             lines[-1] += f", {phrase}"
         else:
             lines[-1:] = [f"{line}," for line in lines[-1:]] + [phrase]

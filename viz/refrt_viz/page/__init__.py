@@ -17,8 +17,11 @@ from refrt_viz.page.origins import Origins
 from refrt_viz.page.sheets import Sheet, sheets_of
 from refrt_viz.picture import TIMEOUT, render_svg
 
-BOXES_PER_VIEW, BOXES_PER_STAGE = 1200, 300
-"""Folded boxes are given pictures of their own until a section has this many boxes in all."""
+BOXES_IN_FULL, BOXES_IN_BRIEF = 1000, 150
+"""Folded boxes are given pictures of their own until a section has this many boxes in all.
+
+The forward and backward programs get the larger share.
+"""
 
 STAGES = {
     "traced": "Running the function on symbolic tensors records each op, and both arms of each branch.",
@@ -45,12 +48,12 @@ def explain(lowered: Lowered, title: str = "", timeout: float = 2 * TIMEOUT) -> 
     """The page's HTML. Of the user's files it quotes only the functions that made nodes."""
     if not isinstance(lowered, Lowered):
         raise TypeError(f"explain needs what `.lower(...)` returns, not a {type(lowered).__name__}")
-    origins = Origins(lowered.traced)
+    origins = Origins(lowered)
     sections = list(_sections(lowered, origins))
     svgs = iter(render_svg([sheet.source for section in sections for sheet in section.sheets], timeout))
     files = resources.files(__name__)
     return Template((files / "page.html").read_text("utf-8")).substitute(
-        title=escape(title or lowered.traced.name),
+        title=escape(title or views.name_of(lowered)),
         style=(files / "page.css").read_text("utf-8"),
         dark_pictures=style.dark_rules("[data-theme=dark]"),
         script=(files / "page.js").read_text("utf-8"),
@@ -75,7 +78,7 @@ def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
             view = views.diff_view(previous[1], program, (previous[0], name))
         has_news = previous is None or any(item.mark for one in view.diagrams for item in one.root.walk())
         about = STAGES.get(name, "") + " It changes no op of this program." * (not has_news)
-        sheets = sheets_of(view, BOXES_PER_STAGE) if has_news else []
+        sheets = sheets_of(view, BOXES_IN_BRIEF) if has_news else []
         yield Section(
             "Passes",
             name.removeprefix("pylayer_").replace("_", " "),
@@ -89,7 +92,9 @@ def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
         group: str, name: str, about: str, view: views.View, program: Program | None = None
     ) -> Section:
         text = code.program_block(program, origins) if program else ""
-        return Section(group, name, about, sheets_of(view, BOXES_PER_VIEW), text)
+        return Section(
+            group, name, about, sheets_of(view, BOXES_IN_FULL if program else BOXES_IN_BRIEF), text
+        )
 
     about = "What a call runs, in the user's own ops."
     yield section("Programs", "forward", about, views.forward_view(lowered), lowered.forward)

@@ -10,7 +10,6 @@ from refrt.runtime.capture.plan import Launch
 from refrt.runtime.capture.planner import Unplannable, make_plan
 from refrt.runtime.capture.stretches import Cut, Stretch
 from refrt_viz import wording
-from refrt_viz.page import code
 from refrt_viz.page.origins import Origins
 
 MOST_KERNELS = 48
@@ -43,7 +42,7 @@ def listing(programs: Mapping[str, Program], origins: Origins) -> str:
             }
             parts.append(
                 f"<details><summary {origins.attribute(nodes)}>{_summary(launches, nodes)}</summary>"
-                + "".join(f"<h3>{target}</h3>{code.python_block(source)}" for target, source in sides.items())
+                + "".join(f"<h3>{target}</h3><pre>{escape(source)}</pre>" for target, source in sides.items())
                 + "</details>"
             )
         if len(by_text) > MOST_KERNELS:

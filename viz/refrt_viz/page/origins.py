@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import linecache
 import os
-from collections import Counter
 from collections.abc import Iterable
 from html import escape
 
-from refrt.ir import Location, Node, Program
+from refrt.ir import Location, Node
+from refrt.jit import Lowered
 from refrt_viz.page import code
 
 MOST_LAYERS = 2000
@@ -18,9 +18,11 @@ MOST_LAYERS = 2000
 class Origins:
     """Each origin has a number. Whatever shows nodes lists theirs, and so lights up with them."""
 
-    def __init__(self, program: Program) -> None:
-        self.locations = Counter(node.location for node in program.body.walk())
-        self.has_source = any(map(_is_python, self.locations))
+    def __init__(self, lowered: Lowered) -> None:
+        self.locations = dict.fromkeys(node.location for node in lowered.traced.body.walk())
+        lines = {location.text for location in self.locations if _is_python(location)}
+        # The nodes of a plain `Sequential` all have one line, the one that lowered it.
+        self.has_source = len(lines) > 1 or any(line in lowered.source for line in lines)
         self.numbers: dict[tuple[str, int] | str, int] = {}
         for location in self.locations:
             for key in self.keys(location):

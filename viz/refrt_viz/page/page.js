@@ -122,7 +122,7 @@ function select(element) {
 function search() {
   const query = one("#search").value.trim().toLowerCase();
   const words = (element) => element.dataset.words ?? element.textContent.toLowerCase();
-  matches = query ? all("[data-words]:not(.panel), .code > div, summary", showing()).filter((x) => words(x).includes(query)) : [];
+  matches = query ? all("[data-words]:not(.panel), .code > div, summary, pre", showing()).filter((x) => words(x).includes(query)) : [];
   one("#found").value = query && `${matches.length} found`;
   light(matches);
 }
