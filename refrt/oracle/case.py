@@ -13,6 +13,7 @@ from refrt.core import Tensor
 from refrt.ir import Builder, ListType, Node, Program, Region, TensorType, Value
 from refrt.jit import StaticFunction
 from refrt.ops import lists, pointwise
+from refrt.ops.control import Composite
 from refrt.ops.effects import Callback, Check
 from refrt.ops.term import Term
 from refrt.oracle.precision import Arithmetic
@@ -97,7 +98,7 @@ class Case:
                 body.results.append(gradient.item)
         roles = self.program.argument_roles + Program.of("", body).argument_roles[: len(seeds)]
         program = replace(Program.of(joint.name, body), argument_roles=roles)
-        return Case(remove_dead_code(program), [*self.arrays, *seeds])
+        return Case(remove_dead_code(_TrueToName(self.program).program(program)), [*self.arrays, *seeds])
 
 
 def own_nodes(region: Region) -> list[Node]:
@@ -135,6 +136,23 @@ class _Without(Rewriter):
 
     def node(self, node: Node, operands: list[Value]) -> list[Value]:
         return [] if isinstance(node.op, self.kinds) else super().node(node, operands)
+
+
+class _TrueToName(Rewriter):
+    """Differentiating makes some composites return what they save, too. A backend's own `gelu` would not."""
+
+    def __init__(self, forward: Program) -> None:
+        super().__init__()
+        self.known = {(node.name, len(node.results)) for node in forward.body.walk()}
+
+    def node(self, node: Node, operands: list[Value]) -> list[Value]:
+        if (
+            isinstance(node.op, Composite)
+            and node.op.inputs
+            and (node.name, len(node.results)) not in self.known
+        ):
+            return self.region(node.regions[0], operands)
+        return super().node(node, operands)
 
 
 def _unpacked(program: Program, outputs: Sequence[Any]) -> Program:

@@ -132,6 +132,8 @@ def _compare_one(
     with np.errstate(all="ignore"):
         # An overflow to infinity is right, though it is infinitely far from the float64 truth.
         error[np.isinf(actual) & (actual == estimate.truth.astype(actual.dtype))] = 0
+        if actual.dtype in (np.float32, np.float64):  # Subnormal numbers and zero stand for one another.
+            error[error < np.finfo(actual.dtype).tiny] = 0
         is_open = np.isinf(tolerance)
         excess = np.divide(error, tolerance, out=np.zeros(error.shape), where=(error > 0) & ~is_open)
     outcome.is_undecided |= bool(error[is_open].any())

@@ -62,7 +62,7 @@ class Isolated(Backend):
 
     def ask(self, method: str, *arguments: Any) -> Any:
         if self.child is None or self.child.process.poll() is not None:
-            self.child = _Child()
+            self.child = _Child(self.backend.last_words_to_decline)
             self.child.exchange(self.packed, max(self.timeout, TIMEOUT))
         return self.child.exchange(cloudpickle.dumps((method, arguments)), self.timeout)
 
@@ -75,7 +75,8 @@ class Isolated(Backend):
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, excuse: str | None) -> None:
+        self.excuse = excuse
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
         self.process: Any = subprocess.Popen(
             [sys.executable, "-c", _START, *sys.path],
@@ -101,7 +102,9 @@ class _Child:
             answer = pickle.load(self.process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self.process.wait()
-            answer = Crash(how_it_ended(status, self.log, start))
+            said = last_lines(self.log, start)
+            is_excused = self.excuse and any(self.excuse in line for line in said)
+            answer = Unsupported(self.excuse) if is_excused else Crash(how_it_ended(status, said))
             self.stop()
         except BaseException:  # After an interruption, its late answer would be taken for the next one.
             self.stop()
@@ -129,12 +132,14 @@ def _release(process: Any, log: Any) -> None:
         pass
 
 
-def how_it_ended(status: int, log: IO[bytes], start: int = 0) -> str:
+def last_lines(log: IO[bytes], start: int = 0) -> list[str]:
     log.seek(max(start, log.seek(0, os.SEEK_END) - 10_000))
-    lines = log.read().decode(errors="replace").splitlines()
+    return [line[:300] for line in log.read().decode(errors="replace").splitlines() if line.strip(" -")]
+
+
+def how_it_ended(status: int, said: list[str]) -> str:
     ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
-    last_words = [line[:300] for line in lines if line.strip()][-8:]
-    return "\n".join([f"it ended with {ending}", *last_words])
+    return "\n".join([f"it ended with {ending}", *said[-8:]])
 
 
 def serve() -> None:

@@ -46,6 +46,27 @@ def test_a_crash_is_a_finding():
     assert finding.failure.message == "it ended with status 3\nlast words"
 
 
+def test_a_process_may_die_to_decline():
+    def die(x):
+        print("there is no such op", flush=True)
+        os._exit(1)
+
+    assert (
+        check(backend=at_tanh(die, last_words_to_decline="no such op"), isolate=True).verdict == "unsupported"
+    )
+
+
+def test_a_backends_own_composite_keeps_its_meaning_in_the_backward_program():
+    class OwnSilu(oracle.Stepwise):
+        def compute(self, node, operands):
+            if node.name == "silu":
+                return [operands[0] / (1 + np.exp(-operands[0]))]
+            return super().compute(node, operands)
+
+    report = check(lambda x: F.silu(x).sin(), backend=OwnSilu)
+    assert (report.verdict, report.checked) == ("agrees", ["forward", "gradient"])
+
+
 def test_a_hang_is_a_finding():
     backend = at_tanh(lambda x: time.sleep(600))
     finding = check(lambda x: x.tanh(), backend=backend, isolate=True, shrink=False, timeout=1).finding

@@ -14,7 +14,7 @@ import numpy as np
 
 from refrt.oracle.adapters.files import FileBackend
 from refrt.oracle.backend import TIMEOUT, Crash, Hang, Unsupported
-from refrt.oracle.worker import how_it_ended, kill_group
+from refrt.oracle.worker import how_it_ended, kill_group, last_lines
 
 DECLINED = 77
 """The exit status with which a command says that it does not support a model, as test runners say "skip"."""
@@ -70,5 +70,5 @@ class Command(FileBackend):
                     kill_group(process)
                     process.wait()
             if status:
-                ending = how_it_ended(status, log)
+                ending = how_it_ended(status, last_lines(log))
                 raise Unsupported(ending.splitlines()[-1]) if status == DECLINED else Crash(ending)
