@@ -38,8 +38,7 @@ def test_the_check_covers_both_arms_and_several_trip_counts():
 
 def test_a_slightly_wrong_gradient_fails_the_check(monkeypatch, tmp_path):
     """Only the PyLayer's gradient uses a cosine, and only the judge computes it with NumPy."""
-    right = type(COS).reference
-    monkeypatch.setattr(type(COS), "reference", lambda op, *x: right(op, *x) * (1.001 if op == COS else 1))
+    monkeypatch.setattr(type(COS), "reference", staticmethod(lambda x: np.cos(x) * 1.001))
     monkeypatch.setattr(demo, "write_page", lambda *arguments: None)
     result = CliRunner().invoke(main, ["demo", "-o", str(tmp_path / "demo.html")])
     assert result.exit_code == 1 and "MISMATCH" in result.output

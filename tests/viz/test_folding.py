@@ -40,7 +40,17 @@ def test_an_unrolled_loop_is_a_repeat():
 
     diagram = shown(lower(f, [2]).traced)
     assert repeats(diagram) == [("repeated", "×50 in sequence")]
-    assert [(wire.source.kind, wire.target.title) for wire in diagram.wires][-1] == ("op", "")
+    wires = {
+        (wire.source.title or wire.source.kind, wire.target.title or wire.target.kind)
+        for wire in diagram.wires
+    }
+    assert wires == {
+        ("input", "passed"),
+        ("passed", "sin"),
+        ("passed", "add"),
+        ("sin", "add"),
+        ("add", "output"),
+    }
 
 
 def test_equal_ops_with_other_wiring_are_no_repeat():
