@@ -13,35 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from refrt.ir import INT64, Node, Op, Program, Value
-from refrt.ops import Primitive
+from refrt.ops import Primitive, pointwise, reductions
 from refrt.ops.indexing import Nonzero, Put
 from refrt.ops.layout import Concat, Expand, Reshape, SetSlice, Slice, take_slice
-from refrt.ops.pointwise import (
-    ADD,
-    EQUAL,
-    EXP,
-    LOG,
-    MULTIPLY,
-    NOT_EQUAL,
-    OR,
-    POW,
-    SQRT,
-    SUBTRACT,
-    WHERE,
-    Cast,
-    Pointwise,
-)  # fmt: skip
-from refrt.ops.reductions import (
-    ArgExtreme,
-    ArgMax,
-    CumSum,
-    LogSoftmax,
-    Max,
-    Min,
-    Reduction,
-    Softmax,
-    Standardize,
-)  # fmt: skip
+from refrt.ops.pointwise import ADD, EXP, LOG, MULTIPLY, SQRT, SUBTRACT, WHERE, Pointwise
+from refrt.ops.reductions import ArgExtreme, Max, Reduction
 from refrt.ops.term import Term
 from refrt.passes.rewrite import Rewriter
 from refrt.passes.structure import literal_of
@@ -86,13 +62,13 @@ class _Decomposer(Rewriter):
 
     def rewritten(self, op: Op, x: Term, *others: Term) -> Term | None:
         match op:
-            case Softmax(axis=axis):
+            case reductions.Softmax(axis=axis):
                 weights = EXP(x - Peak((axis,), True)(x))
                 return weights * (1 / weights.sum((axis,), keepdim=True))
-            case LogSoftmax(axis=axis):
+            case reductions.LogSoftmax(axis=axis):
                 shifted = x - Peak((axis,), True)(x)
                 return shifted - LOG(EXP(shifted).sum((axis,), keepdim=True))
-            case Standardize(axes=axes, epsilon=epsilon):
+            case reductions.Standardize(axes=axes, epsilon=epsilon):
                 centred = x - x.mean(axes)
                 return centred * (1 / SQRT((centred * centred).mean(axes) + epsilon))
             case ArgExtreme():
@@ -109,25 +85,27 @@ class _Decomposer(Rewriter):
             case Pointwise() if op == ADD and (joined := _joined_pieces(x, *others)):
                 return joined
             case Pointwise():
-                return (_small_power(x, *others) if op == POW else None) or _broadcast_last(op, [x, *others])
+                return (_small_power(x, *others) if op == pointwise.POW else None) or _broadcast_last(
+                    op, [x, *others]
+                )
         return None
 
 
 def _first_extreme(op: ArgExtreme, x: Term) -> Term:
     """The least position that holds the extreme. If there is a NaN, the extreme is NaN and equals nothing."""
-    extreme = (Max if isinstance(op, ArgMax) else Min)((op.axis,), True)(x)
+    extreme = (Max if isinstance(op, reductions.ArgMax) else reductions.Min)((op.axis,), True)(x)
     length = x.size(op.axis)
     positions = x.arange(length).reshape([length] + [1] * (x.type.rank - 1 - op.axis))
-    holds = OR(EQUAL(x, extreme), NOT_EQUAL(x, x))
-    return Min((op.axis,))(WHERE(holds, positions, np.iinfo(INT64).max))
+    holds = pointwise.OR(pointwise.EQUAL(x, extreme), pointwise.NOT_EQUAL(x, x))
+    return reductions.Min((op.axis,))(WHERE(holds, positions, np.iinfo(INT64).max))
 
 
 def _true_positions(mask: Term) -> Term:
     """A running count says where each true element's position goes. The others go to a spare place."""
     size = math.prod(mask.sizes)
     flat = mask.reshape([size])
-    ones = Cast(INT64)(flat)
-    places = WHERE(flat, CumSum(0)(ones), 0)
+    ones = pointwise.Cast(INT64)(flat)
+    places = WHERE(flat, reductions.CumSum(0)(ones), 0)
     found = Put(0)(mask.constant(0, INT64).expand([size + 1]), places, mask.arange(size))
     return take_slice(found, 0, 1, ones.sum((0,)))
 

@@ -90,11 +90,7 @@ class _Replayer(Interpreter):
         except Unplannable as problem:
             if self.is_last_resort:
                 return functools.partial(self.refuse, region, str(problem))
-            finer = (
-                _Replayer(self.backend, keep_control=False)
-                if self.keep_control
-                else Interpreter(self.backend)
-            )
+            finer = _Replayer(self.backend, False) if self.keep_control else Interpreter(self.backend)
             return functools.partial(finer.run, region)
 
     def refuse(self, region: Region, problem: str, operands: Sequence[Buffer]) -> list[Buffer]:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
-import numba
 import numpy as np
 from numba import types
 from numba.core import codegen, compiler
@@ -18,26 +17,33 @@ from numba.extending import register_jitable
 
 from refrt_kernels import routines, scalars
 from refrt_kernels.cpu import functions, host, intrinsics, vectors
+from refrt_kernels.cpu.addresses import WORDS
 
-_TYPES = [
-    "boolean",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float32",
-    "float64",
-]
+_ENTRY = """
+define i64 @{symbol}({parameters}) {{
+  %result = alloca i64
+  %error = alloca ptr
+  {unpacking}
+  call i32 @"{function}"(ptr %result, ptr %error, {arguments})
+  %returned = load i64, ptr %result
+  ret i64 %returned
+}}
+"""
+"""A C function round one of Numba's, which first takes pointers for its result and for an exception."""
+_STATUS = "%status = getelementptr i64, ptr %table, i64 -1"
+_WORD = "%at{k} = getelementptr i64, ptr %words, i64 {k}  %word{k} = load i64, ptr %at{k}"
+_POINTER = """
+  %slot{k} = getelementptr ptr, ptr %table, i64 %word{k}
+  %base{k} = load ptr, ptr %slot{k}
+  %pointer{k} = getelementptr i8, ptr %base{k}, i64 %word{next}
+"""
 
 
 @functools.cache
 def namespace() -> dict[str, Any]:
     """The names that a generated kernel can use."""
-    names = {name: getattr(numba, name) for name in _TYPES} | {"inf": np.inf, "min": intrinsics.smaller}
+    names: dict[str, Any] = {type.name: type for type in types.number_domain}
+    names |= {"boolean": types.boolean, "inf": np.inf, "min": intrinsics.smaller}
     for module in (scalars, routines):
         for name, function in inspect.getmembers(module, inspect.isfunction):
             names[name] = register_jitable(**functions.OPTIONS)(function)
@@ -66,49 +72,39 @@ def compile_kernel(symbol: str, text: str, parameters: Sequence[str], unroll: bo
     """
     names = dict(namespace())
     exec(compile(text, "<generated kernel>", "exec"), names)
-    body = ["%status = getelementptr i64, ptr %table, i64 -1"]
-    arguments, signature = (
-        ["i64 %begin", "i64 %end", "ptr %status"],
-        [types.int64, types.int64, intrinsics.WORDS],
+    arguments = [("i64 %begin", types.int64), ("i64 %end", types.int64), ("ptr %status", WORDS)]
+    pointers, k = [], 0
+    for parameter in parameters:
+        if parameter == "number":
+            arguments.append((f"i64 %word{k}", types.int64))
+            k += 1
+        else:
+            element = getattr(types, {"bool": "uint8", "float16": "uint16"}.get(parameter, parameter))
+            arguments.append((f"ptr %pointer{k}", types.CPointer(element)))
+            pointers.append(_POINTER.format(k=k, next=k + 1))
+            k += 2
+    passed, signature = zip(*arguments)
+    code, function = _translated(names["kernel"], signature)
+    entry = _ENTRY.format(
+        symbol=symbol,
+        parameters="ptr %words, ptr %table, i64 %begin, i64 %end",
+        unpacking="\n".join([_STATUS, *(_WORD.format(k=word) for word in range(k)), *pointers]),
+        function=function,
+        arguments=", ".join(passed),
     )
-    word = 0
-    for k, parameter in enumerate(parameters):
-        is_pointer = parameter != "number"
-        for _ in range(1 + is_pointer):
-            body += [
-                f"%at{word} = getelementptr i64, ptr %words, i64 {word}",
-                f"%w{word} = load i64, ptr %at{word}",
-            ]
-            word += 1
-        if is_pointer:
-            body += [
-                f"%slot{k} = getelementptr ptr, ptr %table, i64 %w{word - 2}",
-                f"%base{k} = load ptr, ptr %slot{k}",
-                f"%p{k} = getelementptr i8, ptr %base{k}, i64 %w{word - 1}",
-            ]
-        arguments.append(f"ptr %p{k}" if is_pointer else f"i64 %w{word - 1}")
-        element = {"bool": "uint8", "float16": "uint16"}.get(parameter, parameter)
-        signature.append(types.CPointer(getattr(types, element)) if is_pointer else types.int64)
-    heading = f"{symbol}(ptr %words, ptr %table, i64 %begin, i64 %end)"
-    return _object_file(names["kernel"], signature, heading, body, arguments, unroll)
+    return _object_file(code + entry, symbol, unroll)
 
 
-def compile_function(symbol: str, function: Callable[..., int]) -> bytes:
-    """A function of integers, with the same signature in C."""
-    arguments = [f"i64 %{name}" for name in inspect.signature(function).parameters]
-    heading = f"{symbol}({', '.join(arguments)})"
-    return _object_file(function, [types.int64] * len(arguments), heading, [], arguments, unroll=False)
+def compile_function(symbol: str, function: Callable[[int, int], int]) -> bytes:
+    """A function of two integers, with the same signature in C."""
+    (code, name), both = _translated(function, [types.int64] * 2), "i64 %a, i64 %b"
+    entry = _ENTRY.format(symbol=symbol, parameters=both, unpacking="", function=name, arguments=both)
+    return _object_file(code + entry, symbol, unroll=False)
 
 
 @global_compiler_lock
-def _object_file(
-    function: Callable[..., Any],
-    signature: list[Any],
-    heading: str,
-    body: list[str],
-    arguments: list[str],
-    unroll: bool,
-) -> bytes:
+def _translated(function: Callable[..., Any], signature: Sequence[Any]) -> tuple[str, str]:
+    """The function in LLVM's language, and its name there."""
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     # To vectorise, LLVM must know that a kernel never reads through one pointer what another has written.
@@ -116,26 +112,17 @@ def _object_file(
     flags.error_model = "numpy"
     contexts = cpu_target.typing_context, cpu_target.target_context
     library = _Unoptimised(cpu_target.target_context.codegen(), function.__name__)
-    name = compiler.compile_extra(
-        *contexts, function, signature, None, flags, {}, library
-    ).fndesc.mangled_name
+    result = compiler.compile_extra(*contexts, function, signature, None, flags, {}, library)
     library.finalize()
-    # Numba's own convention puts two pointers first: for the result, and for an exception.
-    call = f'call i32 @"{name}"({", ".join(["ptr %result", "ptr %error", *arguments])})'
-    lines = [
-        "%result = alloca i64",
-        "%error = alloca ptr",
-        *body,
-        call,
-        "%r = load i64, ptr %result",
-        "ret i64 %r",
-    ]
-    module = llvm.parse_assembly(
-        "\n".join([library.get_llvm_str(), f"define i64 @{heading} {{", *lines, "}"])
-    )
+    return library.get_llvm_str(), result.fndesc.mangled_name
+
+
+@global_compiler_lock
+def _object_file(code: str, symbol: str, unroll: bool) -> bytes:
+    module = llvm.parse_assembly(code)
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and not heading.startswith(f"{value.name}("):
-            value.linkage = "internal"
+        if not value.is_declaration and value.name != symbol:
+            value.linkage = "internal"  # So that it is inlined and dropped.
     machine = host.target_machine()
     options = llvm.create_pipeline_tuning_options(2)
     options.loop_vectorization = options.loop_interleaving = True

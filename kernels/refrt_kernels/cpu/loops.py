@@ -36,10 +36,9 @@ _COSTS = {
 
 def cost(step: Step) -> int:
     """In vector instructions, roughly."""
-    formula = step.formula if isinstance(step, Compute) else ""
-    return max(
-        (price for pattern, price in _COSTS.items() if formula and re.search(pattern, formula)), default=1
-    )
+    if not isinstance(step, Compute):
+        return 1
+    return max((price for pattern, price in _COSTS.items() if re.search(pattern, step.formula)), default=1)
 
 
 def routine_kernel(routine: Routine) -> CpuKernel:
@@ -73,6 +72,9 @@ def _has_contiguous_columns(nest: Nest) -> bool:
 
 
 class _Loops(NestSource):
+    innermost: frozenset[int] = frozenset()
+    """The axes whose loops come inside all those that `loops` opens."""
+
     def __init__(self, nest: Nest, is_window: bool = False) -> None:
         super().__init__(nest)
         self.is_window = is_window
@@ -106,9 +108,6 @@ class _Loops(NestSource):
                 stack.enter_context(self.block(f"for i{axis} in range({self.ranges[axis]})"))
             inside(rest)
 
-    innermost: frozenset[int] = frozenset()
-    """The axes of the loops that `inside` opens."""
-
     def on_stack(self, step: Step, count: int) -> str:
         name = f"{self.names[step]}s"
         self.lines.insert(0, f"    {name} = on_stack({working_type(step.dtype)}, {count})")
@@ -126,9 +125,8 @@ class _Rows(_Loops):
         if len(self.folded) == 1 and self.nest.folded[0] <= LONGEST_KEPT_ROW and not self.is_window:
             self.choose_saved([first, *later])
         self.longest = max((each.inside for each in (first, *later)), key=lambda steps: sum(map(cost, steps)))
-        self.far = (
-            [step for step in self.nest.steps if self.is_far(step)] if later and later[0].inside else []
-        )
+        has_several = bool(later and later[0].inside)
+        self.far = [step for step in self.nest.steps if has_several and self.is_far(step)]
 
         def job(before: list[Step]) -> None:
             for each in (Pass(before, first.inside), *later):
@@ -193,9 +191,8 @@ class _Columns(_Loops):
         self.innermost = frozenset([self.column])
         passes = self.passes()
         for step in (step for each in passes for step in (*each.before, *each.folds)):
-            if not isinstance(step, Store | Require) and (
-                self.column in self.axes[step] or isinstance(step, Fold)
-            ):
+            is_per_column = self.column in self.axes[step] or isinstance(step, Fold)
+            if is_per_column and not isinstance(step, Store | Require):
                 self.names[step] = f"{self.on_stack(step, COLUMNS)}[j]"
         first, last = ("0", self.ranges[self.column]) if outer else ("begin", "end")
 

@@ -10,16 +10,16 @@ from typing import Any
 from numba.extending import register_jitable
 
 from refrt_kernels.cpu import layout as at
-from refrt_kernels.cpu.intrinsics import (
+from refrt_kernels.cpu.addresses import (
     atomic_load,
     atomic_store,
     byte_at,
     call_address,
     compare_and_swap,
     relax,
-    smaller,
     words,
-)  # fmt: skip
+)
+from refrt_kernels.cpu.intrinsics import smaller
 
 # Where CPython and NumPy keep things, in words. An object's own fields follow a common head.
 _HEAD = object.__basicsize__ // 8

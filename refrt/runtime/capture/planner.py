@@ -17,7 +17,7 @@ from refrt.ops.layout import Size, Slice
 from refrt.ops.primitive import fill_sizes
 from refrt.ops.reductions import Reduction
 from refrt.ops.windows import Conv2DTranspose
-from refrt.runtime.capture import products  # noqa: F401  Its rules register themselves.
+from refrt.runtime.capture import images, products  # noqa: F401  Their rules register themselves.
 from refrt.runtime.capture.lowering import element, lower
 from refrt.runtime.capture.memory import MemoryPlanner
 from refrt.runtime.capture.nests import NestBuilder
@@ -111,7 +111,7 @@ class Planner(Recorder):
     def fused(self, body: Region, operands: list[View]) -> list[View] | None:
         """One nest for the whole body, or None if unknown sizes have turned out not to line up."""
         views = dict(zip(body.arguments, operands))
-        nodes = []
+        nodes: list[Any] = []
         for node in body.nodes:
             op: Any = node.op
             if op.is_constant:
@@ -126,7 +126,7 @@ class Planner(Recorder):
         steps: dict[Value, Step] = {}
         for node in nodes:
             inputs = [steps.get(operand) or nest.load(views[operand]) for operand in node.operands]
-            steps[node.results[0]] = element(node.op, nest, views[node.results[0]].shape, *inputs)  # type: ignore[arg-type]
+            steps[node.results[0]] = element(node.op, nest, views[node.results[0]].shape, *inputs)
         results = [nest.output(steps[result], views[result].shape) for result in body.results]
         nest.launch()
         return results

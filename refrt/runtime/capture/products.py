@@ -1,23 +1,16 @@
-"""The rules for matrices and images. A convolution is a product, of its filters with a view of windows."""
+"""The rules for matrices: products, and the routines that factor them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from refrt.ir import INT64
-from refrt.ops import linalg, windows
+from refrt.ops import linalg
 from refrt.runtime.capture.lowering import lower, widened
 from refrt.runtime.capture.nests import NestBuilder
 from refrt.runtime.capture.recorder import Recorder
 from refrt_kernels.description import Product, Routine
 from refrt_kernels.views import Sizes, View, merge_axes
-
-CHANNELS_LAST = (0, 2, 3, 1)
-"""Convolutions give this layout. Vectors then run along the channels, however small the image is."""
 
 
 def contract(to: Recorder, axes: str, a: View, b: View, out: View) -> None:
@@ -32,9 +25,8 @@ def contract(to: Recorder, axes: str, a: View, b: View, out: View) -> None:
     sizes = {axis: size for its, view in zip(names, views) for axis, size in zip(its, view.shape)}
     strides = [dict(zip(its, view.strides)) for its, view in zip(names, views)]
     of_a, of_b, of_out = names
-    rows = [
-        k for k in of_out if k in of_a and not strides[1].get(k)
-    ]  # A batch that `b` ignores is more rows.
+    # A batch that `b` ignores is just more rows.
+    rows = [k for k in of_out if k in of_a and not strides[1].get(k)]
     columns = [k for k in of_out if k not in of_a]
     batch = [k for k in of_out if k not in rows + columns]
     depth = [k for k in of_a if k not in of_out]
@@ -50,9 +42,8 @@ def contract(to: Recorder, axes: str, a: View, b: View, out: View) -> None:
     a, b, out = regrouped(0, 0, 1, 3), regrouped(1, 0, 3, 2), regrouped(2, 0, 1, 2)
     product = Product(merged[0][0], merged[1][0], merged[2][0], merged[3][0], a, b, out)
     is_depthwise = bool(product.batch) and a.strides[len(product.batch) - 1] == 1
-    if (not product.columns and not is_depthwise) or (
-        product.columns and not product.rows and b.strides[-1] != 1
-    ):
+    has_vectors = (product.rows or b.strides[-1] == 1) if product.columns else is_depthwise
+    if not has_vectors:
         _dot_products(to, product)
     else:
         to.launch(product)
@@ -79,114 +70,6 @@ def _matmul(op: linalg.MatMul, to: Recorder, shape: Sizes, a: View, b: View) -> 
     of_a, of_b = "km" if op.transpose_x else "mk", "nk" if op.transpose_y else "kn"
     contract(to, f"{batch}{of_a},{batch}{of_b}->{batch}mn", left, right, out)
     return to.cast(out, a.dtype)
-
-
-def padded(to: Recorder, x: View, pads: Sequence[Sequence[int]], fill: Any, order: Sizes) -> View:
-    (top, bottom), (left, right) = pads
-    if not (top or bottom or left or right) and order == x.order:
-        return x
-    batch, channels, height, width = x.shape
-    # Pixels that lie a large power of two apart would all compete for the same few cache lines.
-    skew = 16 * (order == CHANNELS_LAST and channels % 128 == 0)
-    shape = batch, channels + skew, top + height + bottom, left + width + right
-    result = View.new(x.dtype, shape, order).sliced(1, 0, channels)
-    middle = result.sliced(2, top, height)
-    for part in (result.sliced(2, 0, top), result.sliced(2, top + height, bottom)):
-        to.fill(part, fill)
-    for part in (middle.sliced(3, 0, left), middle.sliced(3, left + width, right)):
-        to.fill(part, fill)
-    to.copy(x, middle.sliced(3, left, width))
-    return result
-
-
-def patches(op: windows.Window, x: View, kernel: Sequence[Any]) -> View:
-    """[batch, channel, down, across, row in the window, column in the window] of a padded image."""
-    pixels, steps = x.shape[2:], x.strides[2:]
-    places = [
-        (n - (k - 1) * gap - 1) // by + 1 for n, k, gap, by in zip(pixels, kernel, op.dilations, op.strides)
-    ]
-    moves = [step * by for step, by in zip(steps * 2, (*op.strides, *op.dilations))]
-    return x.strided((*x.shape[:2], *places, *kernel), (*x.strides[:2], *moves))
-
-
-def _grouped(x: View, axis: int, groups: int) -> View:
-    each, stride = x.shape[axis] // groups, x.strides[axis]
-    return x.sliced(axis, 0, each).with_axes(axis, [groups], [each * stride])
-
-
-def _image(to: Recorder, op: windows.Convolution, x: View, pads: Sequence[Sequence[int]]) -> View:
-    x = to.cast(x, widened(x.dtype))
-    is_depthwise = op.groups == x.shape[1] > 1
-    return padded(to, x, pads, 0, CHANNELS_LAST if is_depthwise else x.order)
-
-
-# In the products: n batch, g group, c input channel, o output channel, y and x place, i and j tap.
-
-
-@lower.register(windows.Conv2D)
-def _conv(op: windows.Conv2D, to: Recorder, shape: Sizes, x: View, w: View) -> View:
-    out = View.new(widened(x.dtype), shape, CHANNELS_LAST)
-    image = _grouped(patches(op, _image(to, op, x, op.pads), w.shape[2:]), 1, op.groups)
-    filters = _grouped(to.cast(w, out.dtype), 0, op.groups)
-    contract(to, "ngcyxij,gocij->ngoyx", image, filters, _grouped(out, 1, op.groups))
-    return to.cast(out, x.dtype)
-
-
-@lower.register(windows.Conv2DFilter)
-def _conv_filter(op: windows.Conv2DFilter, to: Recorder, shape: Sizes, x: View, dy: View) -> View:
-    op.require(op.places(x.shape[2:], op.kernel) == dy.shape[2:] and x.shape[0] == dy.shape[0], "misfits")
-    out = View.new(widened(x.dtype), shape, (2, 3, 1, 0))
-    image = _grouped(patches(op, _image(to, op, x, op.pads), op.kernel), 1, op.groups)
-    gradient = _grouped(to.cast(dy, out.dtype), 1, op.groups)
-    contract(
-        to, "ngcyxij,ngoyx->gijco", image, gradient, _grouped(out, 0, op.groups).transposed([0, 3, 4, 2, 1])
-    )
-    return to.cast(out, x.dtype)
-
-
-@lower.register(windows.Conv2DTranspose)
-def _conv_transpose(
-    op: windows.Conv2DTranspose, to: Recorder, shape: Sizes, dy: View, w: View, *_: View
-) -> View:
-    """With a stride, neighbouring pixels meet different taps. Those that meet the same make one product."""
-    out = View.new(widened(dy.dtype), shape, CHANNELS_LAST)
-    geometry = list(zip(shape[2:], dy.shape[2:], w.shape[2:], op.strides, op.dilations, op.pads))
-    pads = [
-        (max(0, -((pad - (taps - 1) * gap) // stride)), max(0, (size - 1 + pad) // stride - places + 1))
-        for size, places, taps, stride, gap, (pad, _) in geometry
-    ]
-    whole, all_filters = _image(to, op, dy, pads), to.cast(w, out.dtype)
-    for phases in np.ndindex(*op.strides):
-        image, filters, pixels = whole, all_filters, out
-        for axis, phase, (size, _places, taps, stride, gap, (pad, _pad)) in zip((2, 3), phases, geometry):
-            met = [k for k in range(taps) if (phase + pad - k * gap) % stride == 0]
-            first, skip = met[0] if met else 0, stride // math.gcd(stride, gap)
-            count = len(range(phase, size, stride))
-            pixels = pixels.sliced(axis, phase, count, stride)
-            filters = filters.sliced(axis, first, len(met), skip)
-            image = image.sliced(axis, pads[axis - 2][0] + (phase + pad - first * gap) // stride, count)
-            image = image.with_axes(axis + 2, [len(met)], [-image.strides[axis] * (skip * gap // stride)])
-        grouped = (_grouped(view, axis, op.groups) for view, axis in ((image, 1), (filters, 0), (pixels, 1)))
-        contract(to, "ngoyxij,gocij->ngcyx", *grouped)
-    return to.cast(out, dy.dtype)
-
-
-@lower.register(windows.Pool)
-def _max_pool(op: windows.Pool, to: Recorder, shape: Sizes, x: View) -> View:
-    image = patches(op, padded(to, x, op.pads, -np.inf, x.order), op.kernel)
-    nest = NestBuilder(to, image.shape, (4, 5))
-    pixel = nest.load(image)
-    step = nest.fold("maximum", pixel)
-    order = (*x.order, 4, 5)
-    if isinstance(op, windows.MaxPoolIndex):  # The least number among the winners. Padding has the greatest.
-        beyond, (height, width) = np.iinfo(INT64).max, x.shape[2:]
-        numbers = np.pad(np.arange(height * width).reshape(height, width), op.pads, constant_values=beyond)
-        number = nest.load(patches(op, to.constant(numbers[None, None]), op.kernel))
-        wins = nest.compute("(a == b) | (a != a)", np.dtype(bool), pixel, step)
-        step = nest.fold("minimum", nest.compute("b if a else c", INT64, wins, number, nest.number(beyond)))
-    result = nest.store(step, View.new(step.dtype, (*shape, 1, 1), order))
-    nest.launch(like=result)
-    return result.strided(shape, result.strides[:4])
 
 
 def _eliminate(to: Recorder, a: View, b: View, code: int) -> tuple[View, View]:

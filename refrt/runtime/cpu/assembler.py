@@ -42,7 +42,9 @@ class Assembly:
             self._code += [id(np.dtype(view.dtype.type)), len(view.shape), *view.shape]
         start = len(self._code)
         self._arguments: list[int] = []
+        """Those of all launches. They follow the code."""
         self._relocations: list[int] = []
+        """The words that hold an offset into the arguments, until those have an address."""
         self._packed: dict[Kernel, View] = {}
         self.status_start = plan.arena_bytes
         """The arena has the plan's temporaries, the packed matrices, the status word and the addresses."""
@@ -104,12 +106,8 @@ class Assembly:
             self.tables.append(array)
         threads = min(useful_threads(kernel.cycles, POOL.threads), -(-kernel.jobs // kernel.grain))
         self.uses_threads |= threads > 1
-        function, arguments = kernel.address(self._progress.compiling), 8 * len(self._arguments)
-        second = self.instruction(
-            at.RUN, function, arguments, kernel.jobs, kernel.grain, threads, int(kernel.cycles)
-        )
-        self._relocations.append(second + 1)
-        for argument in kernel.source.arguments.values():
-            self._arguments += (
-                [argument.memory.slot, argument.start] if isinstance(argument, View) else [argument]
-            )
+        function, place = kernel.address(self._progress.compiling), 8 * len(self._arguments)
+        work = kernel.jobs, kernel.grain, threads, int(kernel.cycles)
+        self._relocations.append(self.instruction(at.RUN, function, place, *work) + 1)
+        for x in kernel.source.arguments.values():
+            self._arguments += [x.memory.slot, x.start] if isinstance(x, View) else [x]
