@@ -40,6 +40,8 @@ def is_natural(x: object) -> bool:
 def cast(x: Any, dtype: DType) -> Tensor:
     """A tensor or number in `dtype`. A tensor that already has it is returned as it is."""
     if not isinstance(x, Tensor):
+        if x is None or isinstance(x, str):  # NumPy would make a number of these.
+            raise TypeError(f"expected a tensor or a number, got {x!r}")
         return constant(x, dtype)
     return x if x.dtype == dtype else apply(Cast(dtype), x)
 
@@ -148,7 +150,9 @@ def _attach_operators() -> None:
         "mod": p.REMAINDER, "pow": p.POW, "and": p.AND, "or": p.OR, "xor": p.XOR,
     }  # fmt: skip
     comparisons = {
-        "eq": p.EQUAL, "ne": p.NOT_EQUAL, "lt": p.LESS, "le": p.LESS_EQUAL, "gt": p.GREATER, "ge": p.GREATER_EQUAL,
+        "eq": p.EQUAL, "ne": p.NOT_EQUAL, "lt": p.LESS, "le": p.LESS_EQUAL,
+        "gt": p.GREATER,
+        "ge": p.GREATER_EQUAL,
     }  # fmt: skip
     for name, op in (arithmetic | comparisons).items():
         setattr(Tensor, f"__{name}__", _binary(op))

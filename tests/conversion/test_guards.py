@@ -1,8 +1,11 @@
 """A program is reused only while it is right, and Python's side effects happen on every call."""
 
+import functools
 import gc
+import importlib
 import logging
 import pickle
+import sys
 import threading
 import types
 import weakref
@@ -315,3 +318,57 @@ def test_closure_of_a_converted_method_is_guarded():
     converted, layer = to_static(lambda layer, x: layer(x)), Scaled()
     for gain in (2, 3):
         assert_same(converted(layer, tensor(POS)), tensor(POS) * gain)
+
+
+def test_reloaded_module_is_converted_from_its_new_text(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for gain in (2, 300):
+        (tmp_path / "reloaded.py").write_text(f"def boost(x):\n    return x * {gain} if x.sum() > 0 else x\n")
+        module = importlib.reload(importlib.import_module("reloaded"))
+        assert_same(to_static(module.boost)(tensor(POS)), tensor(POS) * gain)
+
+
+class Shifter:
+    def __call__(self, x, by=1):
+        return x + by if x.sum() > 0 else x
+
+    @staticmethod
+    @to_static
+    def static(x):
+        return x + 1 if x.sum() > 0 else x
+
+    @classmethod
+    @to_static
+    def of_the_class(cls, x):
+        return cls()(x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [Shifter(), functools.partial(Shifter(), by=1), Shifter().static, Shifter.of_the_class],
+)
+def test_every_kind_of_callable(function):
+    assert_same(to_static(function)(tensor([1.0], grad=False)), tensor([2.0]))
+
+
+def test_a_run_time_number_survives_the_arm_that_does_not_write_it(reference_backend):
+    class Record:
+        _run_time_attributes = ("best", "misses")
+
+        def __init__(self):
+            self.best, self.misses = 9.0, 0
+
+    record = Record()
+
+    @paddle.jit.to_static
+    def note(x):
+        if x < record.best:
+            record.best = float(x)
+        else:
+            record.misses += 1
+        return x
+
+    for x in (3.0, 5.0, 4.0, 1.0, 2.0):
+        note(paddle.to_tensor(x))
+    assert (record.best, record.misses) == (1.0, 3)

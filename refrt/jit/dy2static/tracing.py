@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from refrt.core import Tensor, state
@@ -58,7 +60,7 @@ def trace_function(
     trace = FullTrace()
     trace.varying = set(varying)
     outer, grad_enabled = state.trace, state.grad_enabled
-    with TRACING, collector_paused():
+    with TRACING, collector_paused(), _deeper_stack():
         state.trace = trace
         try:
             return _run(trace, function, args, kwargs, declared or {}, finisher)
@@ -70,6 +72,17 @@ def trace_function(
             state.trace, state.grad_enabled = outer, grad_enabled
             for owner, snapshot in trace.journal.originals.values():
                 trace.journal.restore(owner, snapshot)
+
+
+@contextmanager
+def _deeper_stack() -> Iterator[None]:
+    """Each call and each `if` of the user's takes several frames once it is converted."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, 5000))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def _run(

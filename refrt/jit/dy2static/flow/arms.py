@@ -15,7 +15,7 @@ from refrt.jit.dy2static.state.tracer import Trace
 from refrt.jit.dy2static.values.effects import raise_unless
 from refrt.passes.structure import literal
 
-MAX_DEPTH = 48
+MAX_DEPTH = 100
 """How deeply branches and loops on tensors may nest. A recursion on a tensor gets here at once."""
 
 

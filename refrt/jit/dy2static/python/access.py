@@ -14,12 +14,14 @@ import numpy as np
 from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.state.contents import CONTAINERS, contents, put
+from refrt.jit.dy2static.state.journal import Entry
 from refrt.jit.dy2static.state.kinds import is_convertible_file, is_fixed
 from refrt.jit.dy2static.state.markers import UNBOUND
 from refrt.jit.dy2static.state.reading import (
     expose,
     guard_attributes,
     guard_entry,
+    is_varying,
     module_globals,
     read,
     settle,
@@ -63,12 +65,22 @@ def _may_write(owner: Any, key: Any) -> None:
     if not trace.is_outsider(owner):
         trace.journal.watch(owner)
         return
+    _lift_varying_numbers(owner)
     old = owner.get(key, UNBOUND) if isinstance(owner, dict) else contents(owner).get(key, UNBOUND)
-    seen = old if old is UNBOUND and type(owner) is CellType else guard_entry(trace, owner, key, old)
+    if old is not UNBOUND or type(owner) is not CellType:
+        guard_entry(trace, owner, key, old)
     trace.journal.watch(owner)
     trace.journal.written.setdefault(id(owner), {})[key] = None
-    if seen is not old:  # A number that has just become an input.
-        put(owner, key, seen)
+
+
+def _lift_varying_numbers(owner: Any) -> None:
+    """They become inputs before any region takes its snapshot, or a merge would meet a stale number."""
+    trace = current_trace()
+    for key, x in contents(owner).items():
+        if is_varying(trace, owner, key, x) and (lifted := guard_entry(trace, owner, key, x)) is not x:
+            trace.journal.originals.setdefault(id(owner), Entry(owner, trace.journal.snapshot(owner)))
+            trace.journal.written.setdefault(id(owner), {})[key] = None
+            put(owner, key, lifted)
 
 
 def write_entry(owner: Any, key: Any, value: Any) -> None:

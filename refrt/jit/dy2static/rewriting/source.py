@@ -21,6 +21,12 @@ def find_definition(function: FunctionType) -> ast.FunctionDef | None:
 
     A lambda comes back as a `def`. Private names are spelled as the compiler spelled them.
     """
+    if (tree := _find_in_known_text(function)) is None:
+        linecache.checkcache(function.__code__.co_filename)  # The module may have been reloaded.
+    return tree or _find_in_known_text(function)
+
+
+def _find_in_known_text(function: FunctionType) -> ast.FunctionDef | None:
     code = function.__code__
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     for node in _definitions_by_line(text).get(code.co_firstlineno, ()):

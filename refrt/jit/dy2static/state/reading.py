@@ -86,12 +86,18 @@ def guard_entry(trace: Trace, owner: Any, key: Any, x: Any) -> Any:
     entry = trace.journal.originals.get(id(owner))
     if entry and key in entry.snapshot and entry.snapshot[key] is not x:
         return x
-    if type(x) in (int, float):
-        expression, path = trace.guards.entry(owner, key)
-        if path in trace.varying or key in getattr(type(owner), "_run_time_attributes", ()):
-            return trace.lift_number(x, expression, path)
+    if is_varying(trace, owner, key, x):
+        return trace.lift_number(x, *trace.guards.entry(owner, key))
     trace.guards.note_entry(owner, key, x)
     return x
+
+
+def is_varying(trace: Trace, owner: Any, key: Any, x: Any) -> bool:
+    """Is this entry of an object from outside a number that the program takes as an input?"""
+    if type(x) not in (int, float):
+        return False
+    is_declared = key in getattr(type(owner), "_run_time_attributes", ())
+    return is_declared or trace.guards.entry(owner, key)[1] in trace.varying
 
 
 def guard_contents(trace: Trace, x: Any) -> None:
