@@ -40,9 +40,9 @@ class Scale:
         self.low = smallest if self.is_log else self.low
 
     def colour(self, number: float) -> str:
-        """NaN and infinity get the darkest colour."""
+        """NaN and infinity get the darkest colour, and so does a number that is the only one."""
         if number <= self.low or not number < self.high:
-            return style.HEAT[0 if number <= self.low else -1]
+            return style.HEAT[0 if number <= self.low and (number < self.high or not number) else -1]
         at, low, high = (math.log(x) if self.is_log else x for x in (number, self.low, self.high))
         return style.HEAT[round((at - low) / (high - low) * (len(style.HEAT) - 1))]
 
