@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +113,7 @@ def write_finding(report: oracle.Report, folder: Path) -> None:
 def picture_of(finding: oracle.Finding, case: oracle.Case) -> Any:
     nodes = list(case.program.body.walk())
     wrong = [finding.node] if finding.node in nodes else list(filter(finding.is_culprit, nodes))[-1:]
-    if not wrong:
-        return refrt_viz.draw(case.program)
-    return refrt_viz.draw(case.program, colour_by=dict.fromkeys(wrong, 1.0), colour_label=finding.title)
+    heading = ", ".join([finding.title, *map(str, reversed(finding.trail if case is finding.case else ()))])
+    program, excess = replace(case.program, name=heading), finding.failure.excess
+    number, label = (excess, "error / tolerance") if math.isfinite(excess) else (1, "faults")
+    return refrt_viz.draw(program, colour_by=dict.fromkeys(wrong, number) or None, colour_label=label)

@@ -121,7 +121,15 @@ def _innermost(judge: Judge, visit: Visit, case: Case, failure: Failure) -> Blam
 
 def blame_in_place(judge: Judge, case: Case, failure: Failure) -> Blame | None:
     """The node after which the program first goes wrong, with all that comes before left as it is."""
-    return _Bisection(judge, case, failure.kind).region(case.program.body, ())
+    body = case.program.body
+    if found := _Bisection(judge, case, failure.kind).region(body, ()):
+        return found
+    # Some faults depend on just which values are returned. Then the wrong one's maker has to answer for it.
+    case = Case(case.program, case.arrays)
+    if not body.nodes or not (again := attempt(judge, case, failure.kind)):
+        return None
+    maker = None if again.output is None or judge.own_gradients else body.results[again.output].producer
+    return Blame(maker or body.nodes[-1], (), case, again)
 
 
 class _Bisection:

@@ -13,7 +13,7 @@ from refrt.core import Tensor
 from refrt.ir import Builder, ListType, Node, Program, Region, TensorType, Value
 from refrt.jit import StaticFunction
 from refrt.ops import lists, pointwise
-from refrt.ops.control import Composite
+from refrt.ops.control import Composite, If, While
 from refrt.ops.effects import Callback, Check
 from refrt.ops.term import Term
 from refrt.oracle.precision import Arithmetic
@@ -54,7 +54,7 @@ class Case:
 
     @property
     def size(self) -> int:
-        """The number of nodes. Constants are not counted, and a composite counts as one."""
+        """The number of nodes. Constants are not counted, and a composite or a PyLayer counts as one."""
         return len(own_nodes(self.program.body))
 
     @property
@@ -106,7 +106,7 @@ def own_nodes(region: Region) -> list[Node]:
     nodes = []
     for node in region.nodes:
         nodes += [node] * (not node.op.is_constant)
-        if node.name in ("if", "while", "pylayer"):
+        if isinstance(node.op, If | While):
             nodes += (inner for nested in node.regions for inner in own_nodes(nested))
     return nodes
 

@@ -65,11 +65,15 @@ class Campaign:
     @property
     def groups(self) -> list[Group]:
         """The commonest first."""
-        alike: dict[str, list[tuple[int, int, Report, Generated]]] = {}
+        alike: dict[str, list[tuple[int, int, str, Report, Generated]]] = {}
         for seed, *_, generated, report in sorted(self.trials, key=lambda trial: trial.seed):
             if generated and report and (finding := report.finding):
-                alike.setdefault(finding.title, []).append((finding.reproducer.size, seed, report, generated))
-        groups = [Group(title, [f[1] for f in found], *min(found)[2:]) for title, found in alike.items()]
+                member = finding.reproducer.size, seed, finding.title, report, generated
+                alike.setdefault(finding.signature, []).append(member)
+        groups = []
+        for members in alike.values():
+            _, _, title, report, generated = min(members)
+            groups.append(Group(title, [seed for _, seed, *_ in members], report, generated))
         return sorted(groups, key=lambda group: -len(group.seeds))
 
     def __str__(self) -> str:

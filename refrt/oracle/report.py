@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import textwrap
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -21,6 +22,10 @@ from refrt.oracle.walking import Trail, Turn
 
 Verdict = Literal["agrees", "differs", "too close to call", "expected failure", "unsupported"]
 SHOWN_CALLS = 3
+_UNPLACED = {
+    False: "It did not fail that way again, so no node can be blamed. There may be a race.",
+    True: "Only the original files fail. The same program passes in the ops that refrt writes.",
+}
 
 
 @dataclass(frozen=True)
@@ -52,21 +57,28 @@ class Finding:
     def cause(self) -> Literal["op", "fusion", "control flow", "unknown"]:
         if self.node is None:
             return "unknown"
-        if any(isinstance(node.op, If | While) for node in self.company):
+        if any(isinstance(node.op, If | While) for node in (self.node, *self.company)):
             return "control flow"
         return "fusion" if self.company else "op"
 
     @property
     def title(self) -> str:
-        """Findings with one title are taken for one fault."""
         name = self.node.name if self.node else "the program"
         subject = f"the gradient of {name}" if self.own_gradients else name
         if self.cause == "fusion":
             others = sorted({node.name for node in self.company})
             subject += f", together with {', '.join(others) if len(others) <= 4 else 'other ops'}"
-        elif self.cause == "control flow":
+        elif self.cause == "control flow" and name not in ("if", "while"):
             subject += ", only in a " + ("loop" if any(n.name == "while" for n in self.company) else "branch")
         return f"{self.failure.kind} in {subject}"
+
+    @property
+    def signature(self) -> str:
+        """Findings with one signature are taken for one fault."""
+        if self.failure.kind != "error" or self.cause == "op":
+            return self.title
+        # Such an error surfaces at whichever node comes next, so its own words say more.
+        return re.sub(r"\d+", "", max(self.failure.message.splitlines(), key=len))
 
     def __str__(self) -> str:
         lines = [
@@ -81,7 +93,9 @@ class Finding:
         if self.symptom is None:
             lines.append("The program's results are within tolerance, but this node by itself is not.")
         if self.node is None:
-            return "\n".join([*lines, _indented(self.failure.message), "No part of it fails by itself."])
+            return "\n".join(
+                [*lines, _indented(self.failure.message), _UNPLACED[self.case.model is not None]]
+            )
         size, program = self.reproducer.size, self.reproducer.program
         lines += ["", f"Reproducer ({size} node{'s' * (size != 1)}):"]
         if size <= 20:

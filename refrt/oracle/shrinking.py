@@ -72,6 +72,8 @@ class _Shrinker:
             first = self.failure.output if not self.judge.own_gradients else None
             for position in sorted(range(len(body.results)), key=lambda k: k != first):
                 yield self.edit({}, [position])
+            for position in range(len(body.results)) if len(body.results) > 2 else ():
+                yield self.edit({}, [k for k in range(len(body.results)) if k != position])
         runs: dict[Node, Visit] = {visit.node: visit for visit in visits(body, self.case.arrays)}
         nodes = [node for node in own_nodes(body) if node in runs]
         yield from self.as_inputs([runs[node] for node in nodes if not self.holds_culprit(node)])

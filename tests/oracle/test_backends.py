@@ -87,6 +87,25 @@ def test_a_wrong_dtype_or_shape(change):
     assert check(backend=at_tanh(lambda x: [change(np.tanh(x))])).finding.title == "wrong type in tanh"
 
 
+def test_a_fault_in_how_results_are_returned():
+    class OnceOnly(oracle.Stepwise):
+        def run(self, program, arrays):
+            results = program.body.results
+            return [y * (results[k] not in results[:k]) for k, y in enumerate(super().run(program, arrays))]
+
+    program = oracle.Case.of(lambda x: (x.sin().tanh(), x.cos()), X).program
+    program.body.results.append(program.body.results[0])
+    finding = check(paddle.ir.Program.of("twice", program.body), backend=OnceOnly).finding
+    assert (finding.node.name, finding.reproducer.size) == ("tanh", 1)
+
+
+def test_a_fault_that_does_not_come_back():
+    answers = iter([[X * 9]])
+    report = check(lambda x: x.tanh(), backend=at_tanh(lambda x: next(answers, [np.tanh(x)])))
+    assert report.verdict == "differs" and report.finding.cause == "unknown"
+    assert "no node can be blamed" in str(report)
+
+
 def test_results_that_are_no_list():
     class Bare(oracle.Backend):
         def run(self, program, arrays):
