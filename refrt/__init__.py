@@ -8,13 +8,14 @@ from refrt.core import Tensor
 from refrt.core import dtypes as _dtypes
 from refrt.core.dtypes import get_default_dtype, set_default_dtype
 from refrt.core.random import seed
-from refrt.device import get_device, set_device
+from refrt.device import get_device, is_compiled_with_cuda, set_device
 from refrt.formats import load, save
 from refrt.nn.parameters import ParamAttr, create_parameter
 from refrt.tensor import *
 from refrt.tensor.places import CPUPlace, CUDAPlace
 from refrt.tensor.publishing import missing_names as _missing_names
 
+e, inf, nan, newaxis, pi = _np.e, _np.inf, _np.nan, None, _np.pi
 dtype = _np.dtype
 bool, uint8, int8, int16, int32, int64, float16, float32, float64 = map(dtype, _dtypes.NAMES)
 

@@ -99,7 +99,7 @@ class Primitive(Op):
 
 @functools.lru_cache(maxsize=4096)
 def check_types(op: Primitive, *signature: Any) -> None:
-    """The type rule, for operands given as dtype, shape, dtype, ... A loop meets the same ones again and again."""
+    """The type rule, for operands given as dtype, shape, dtype, ... A loop meets the same ones often."""
     op.infer(*map(TensorType, signature[::2], signature[1::2]))
 
 

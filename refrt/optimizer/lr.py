@@ -12,7 +12,7 @@ from refrt.tensor.sizes import one_of
 
 class LRScheduler:
     _run_time_attributes: tuple[str, ...] = ("last_lr", "last_epoch")
-    """These change with every step, so a converted program takes them as inputs. They are also the checkpoint."""
+    """These change every step, so a converted program takes them as inputs. They are also the checkpoint."""
 
     def __init__(self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False) -> None:
         if not isinstance(learning_rate, float | int) or learning_rate < 0:

@@ -35,7 +35,7 @@ class Optimizer:
         self, learning_rate: float | LRScheduler, parameters: Iterable[Any] | None = None,
         weight_decay: Any = None, grad_clip: ClipRule | None = None, name: str | None = None, **settings: Any,
     ) -> None:  # fmt: skip
-        """`parameters` may be dicts: each holds `params`, a factor `learning_rate`, and any settings of its own."""
+        """`parameters` may be dicts, each with `params`, a factor `learning_rate` and its own settings."""
         if parameters is None or isinstance(parameters, Tensor | Mapping):
             raise TypeError("an optimizer needs a list of `parameters`, such as model.parameters()")
         if not isinstance(learning_rate, LRScheduler | float | int):

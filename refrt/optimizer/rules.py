@@ -23,8 +23,8 @@ def _blend(average: Tensor, new: Tensor, kept: float) -> Tensor:
 
 class SGD(Optimizer):
     def __init__(
-        self, learning_rate: Any = 0.001, parameters: Any = None, weight_decay: Any = None, grad_clip: Any = None,
-        multi_precision: bool = False, name: str | None = None,
+        self, learning_rate: Any = 0.001, parameters: Any = None, weight_decay: Any = None,
+        grad_clip: Any = None, multi_precision: bool = False, name: str | None = None,
     ) -> None:  # fmt: skip
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, multi_precision=multi_precision)
 
@@ -34,8 +34,9 @@ class SGD(Optimizer):
 
 class Momentum(Optimizer):
     def __init__(
-        self, learning_rate: Any = 0.001, momentum: float = 0.9, parameters: Any = None, use_nesterov: bool = False,
-        weight_decay: Any = None, grad_clip: Any = None, multi_precision: bool = False, *, name: str | None = None,
+        self, learning_rate: Any = 0.001, momentum: float = 0.9, parameters: Any = None,
+        use_nesterov: bool = False, weight_decay: Any = None, grad_clip: Any = None,
+        multi_precision: bool = False, *, name: str | None = None,
     ) -> None:  # fmt: skip
         settings: Any = {
             "momentum": momentum,
@@ -58,8 +59,8 @@ class Momentum(Optimizer):
 class Adam(Optimizer):
     def __init__(
         self, learning_rate: Any = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08,
-        parameters: Any = None, weight_decay: Any = None, grad_clip: Any = None, *, multi_precision: bool = False,
-        amsgrad: bool = False, name: str | None = None,
+        parameters: Any = None, weight_decay: Any = None, grad_clip: Any = None, *,
+        multi_precision: bool = False, amsgrad: bool = False, name: str | None = None,
     ) -> None:  # fmt: skip
         if not (0 <= beta1 < 1 and 0 <= beta2 < 1 and epsilon >= 0):
             raise ValueError(
@@ -98,7 +99,8 @@ class AdamW(Adam):
 
     def __init__(
         self, learning_rate: Any = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08,
-        parameters: Any = None, weight_decay: float = 0.01, *, lr_ratio: Callable[[Tensor], float] | None = None,
+        parameters: Any = None, weight_decay: float = 0.01, *,
+        lr_ratio: Callable[[Tensor], float] | None = None,
         apply_decay_param_fun: Callable[[str], bool] | None = None, grad_clip: Any = None,
         multi_precision: bool = False, amsgrad: bool = False, name: str | None = None,
     ) -> None:  # fmt: skip

@@ -135,7 +135,7 @@ def _is_float(number: Any) -> bool:
     return number.dtype.kind == "f" if isinstance(number, Tensor) else isinstance(number, float)
 
 
-def arange(start: float = 0, end: float | None = None, step: float = 1, dtype: Any = None) -> Tensor:
+def arange(start: Operand = 0, end: Operand | None = None, step: Operand = 1, dtype: Any = None) -> Tensor:
     start, end, step = map(as_number, (0, start, step) if end is None else (start, end, step))
     require(step != 0, ValueError("arange needs a step other than 0"))
     span, has_floats = minus(end, start), any(map(_is_float, (start, end, step)))

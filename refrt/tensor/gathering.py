@@ -59,7 +59,7 @@ def take(x: Tensor, index: Tensor, mode: str = "raise") -> Tensor:
 
 
 def _by_coordinates(x: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-    """`x` with its leading axes merged, and the positions in it of the coordinates along `index`'s last axis."""
+    """`x` with its leading axes merged, and where in it the coordinates in `index` point."""
     coordinates = unbind(as_index(index), -1)
     if len(coordinates) > x.ndim:
         raise ValueError(f"{index.type} has more coordinates than {x.type} has axes")
@@ -97,7 +97,7 @@ def index_add(x: Tensor, index: Tensor, axis: int, value: Tensor, alpha: float =
 
 
 def index_fill(x: Tensor, index: Tensor, axis: int, value: Operand) -> Tensor:
-    return index_put(x, [slice(None)] * as_axis(axis, x.ndim) + [index], value)  # type: ignore[operator]
+    return index_put(x, [slice(None)] * as_axis(axis, x.ndim) + [index], value)  # type: ignore[arg-type]
 
 
 def index_put(x: Tensor, indices: Sequence[Tensor], value: Operand, accumulate: bool = False) -> Tensor:

@@ -46,7 +46,7 @@ def moved(x: Tensor, device: object) -> Tensor:
 
 
 def convert_in_place(x: Tensor, device: object, dtype: object) -> None:
-    """Give a handle another device or dtype, which `assign` never does. Optimizers keep their parameters so."""
+    """Give a handle another device or dtype, which `assign` never does. Whoever holds it keeps it."""
     if state.trace is not None:
         state.trace.refuse("A Layer cannot change its device or dtype in converted code.", "do it beforehand")
     x._data, x._view = x.detach().to(device=device, dtype=dtype)._data, None

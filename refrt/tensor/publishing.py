@@ -106,7 +106,7 @@ def _blame_an_argument(name: str, function: Function, args: tuple[Any, ...], kwa
     for key, value in (dict(zip(positional, args)) | kwargs).items():
         annotation = str(parameters[key].annotation) if key in parameters else ""
         kind = annotation.removesuffix(" | None")
-        if kind not in _ANNOTATIONS or (value is None and kind != annotation):
+        if kind not in _ANNOTATIONS or (value is None and kind != annotation) or hasattr(value, "joined"):
             continue
         expected, types = _ANNOTATIONS[kind]
         is_list = kind in _LISTS and isinstance(value, list | tuple | range)

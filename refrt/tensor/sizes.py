@@ -46,7 +46,7 @@ def as_number(x: Any) -> Any:
 
 
 def as_sizes(sizes: Sizes) -> list[Any]:
-    if isinstance(sizes, _LISTS) or getattr(sizes, "ndim", 0):
+    if isinstance(sizes, _LISTS) or getattr(sizes, "ndim", 0) > 0:
         return [size if type(size) is int else as_size(size) for size in sizes]
     return [as_size(sizes)]
 
@@ -74,7 +74,7 @@ def as_axis(axis: Any, rank: int) -> int:
 
 
 def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
-    listed = axes if isinstance(axes, _LISTS) or getattr(axes, "ndim", 0) else [axes]
+    listed = axes if isinstance(axes, _LISTS) or getattr(axes, "ndim", 0) > 0 else [axes]
     found = tuple([as_axis(axis, rank) for axis in listed])
     if len(set(found)) < len(found):
         raise ValueError(f"an axis appears twice in {list(listed)}")
@@ -93,7 +93,7 @@ def require_rank(x: Tensor, ranks: int | Sequence[int], what: str) -> None:
         raise ValueError(f"{what} must have {' or '.join(map(str, allowed))} axes, not be {x.type}")
 
 
-def is_known(size: Any, value: int) -> bool:
+def is_known(size: Any, value: float) -> bool:
     """Is it certain already that `size == value`?"""
     return not isinstance(size, Tensor) and size == value
 
@@ -231,6 +231,6 @@ def as_index(index: Tensor) -> Tensor:
 
 
 def never_negative(ids: Tensor, count: Size) -> Tensor:
-    """An id, unlike an index, does not count from the end. Moving it below `-count` makes the lookup raise."""
+    """An id, unlike an index, does not count from the end. Moved below `-count`, a lookup raises."""
     ids = as_index(ids)
     return apply(pointwise.WHERE, ids < 0, ids - count, ids)

@@ -81,12 +81,13 @@ def locate(x: Tensor, key: Any) -> tuple[Tensor, int, Tensor | None]:
             tensors[axis] = as_index(item)
         axis += 1
     if len(tensors) <= 1:
-        return x, *next(iter(tensors.items()), (0, None))
+        axis = min(tensors, default=0)
+        return x, axis, tensors.get(axis)
     return merge_indices(x, tensors)
 
 
 def merge_indices(x: Tensor, indices: dict[int, Tensor]) -> tuple[Tensor, int, Tensor]:
-    """Merge the indexed axes of `x` into one, and their indices too. Axes that lie apart move to the front."""
+    """Merge the indexed axes of `x` into one, and their indices too. Axes that lie apart move first."""
     axes, sizes, merged = list(indices), x.shape, None
     for axis, index in indices.items():
         checked = apply(

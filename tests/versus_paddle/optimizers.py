@@ -16,12 +16,20 @@ OPTIMIZERS = [
     "RMSProp(0.01, 0.9, momentum=0.5, centered=True, parameters=ps)",
 ]
 SCHEDULES = [
-    "ExponentialDecay(0.1, 0.9)", "NaturalExpDecay(0.1, 0.2)", "InverseTimeDecay(0.1, 0.5)", "StepDecay(0.1, 3)",
-    "MultiStepDecay(0.1, [2, 5])", "PiecewiseDecay([2, 4], [0.1, 0.05, 0.01])", "PolynomialDecay(0.1, 3, 0.01, 2)",
-    "PolynomialDecay(0.1, 3, cycle=True)", "CosineAnnealingDecay(0.1, 3, 0.01)", "NoamDecay(16, 3)",
-    "LambdaDecay(0.1, lambda epoch: 0.9**epoch)", "LinearWarmup(lr.StepDecay(0.1, 2), 3, 0.0, 0.1)",
+    "ExponentialDecay(0.1, 0.9)",
+    "NaturalExpDecay(0.1, 0.2)",
+    "InverseTimeDecay(0.1, 0.5)",
+    "StepDecay(0.1, 3)",
+    "MultiStepDecay(0.1, [2, 5])",
+    "PiecewiseDecay([2, 4], [0.1, 0.05, 0.01])",
+    "PolynomialDecay(0.1, 3, 0.01, 2)",
+    "PolynomialDecay(0.1, 3, cycle=True)",
+    "CosineAnnealingDecay(0.1, 3, 0.01)",
+    "NoamDecay(16, 3)",
+    "LambdaDecay(0.1, lambda epoch: 0.9**epoch)",
+    "LinearWarmup(lr.StepDecay(0.1, 2), 3, 0.0, 0.1)",
     "ReduceOnPlateau(0.1, patience=1, threshold=0.3, cooldown=1)",
-]  # fmt: skip
+]
 CASES = OPTIMIZERS + [f"SGD(schedule := lr.{schedule}, ps)" for schedule in SCHEDULES]
 
 

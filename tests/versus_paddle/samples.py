@@ -14,7 +14,8 @@ from versus_paddle.sides import arrays, described, difference, noise, run_on
 
 LINES = Path(__file__).with_suffix(".txt").read_text().splitlines()[1:]
 FLOATS = {
-    "x": [[0, 3, -3, 3], [1, -1, 6, 0.5], [2, 2, -1, 0]], "y": [[0, 1, -3, 4], [1, 2, 0, -0.5], [-2, 2, 1, 3]],
+    "x": [[0, 3, -3, 3], [1, -1, 6, 0.5], [2, 2, -1, 0]],
+    "y": [[0, 1, -3, 4], [1, 2, 0, -0.5], [-2, 2, 1, 3]],
     "r": noise([3, 4]), "v": noise([4]), "s": noise([3, 3]) + 3 * np.eye(3), "img": noise([2, 4, 5, 6]),
     "w": noise([4, 4, 2, 3]),
 }  # fmt: skip

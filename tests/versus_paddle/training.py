@@ -78,7 +78,7 @@ def compare(pattern="", steps=200):
         got, expected = (run_on(framework, losses, build, batches) for framework in ("refrt", "paddle"))
         gap = np.abs(got - expected).max()
         print(
-            f"{build.__name__}: first {got[0]:.4f} and {expected[0]:.4f}, last {got[-1]:.4f} and {expected[-1]:.4f}"
+            f"{build.__name__}: from {expected[0]:.4f} to {got[-1]:.4f} (refrt), {expected[-1]:.4f} (Paddle)"
         )
         print(f"{build.__name__}: the largest gap between refrt and Paddle is {gap:.1e}")
         report[build.__name__] = None if gap < 1e-2 and got[-1] < got[0] else f"the losses differ by {gap}"

@@ -1,4 +1,4 @@
-"""The source of `paddle.vision.models`, run where it is installed, with the weights that Paddle initialises."""
+"""The source of `paddle.vision.models`, run where it is installed, with Paddle's initial weights."""
 
 import ast
 import importlib

@@ -148,7 +148,7 @@ def scaled_dot_product_attention(
     *,
     scale: float | None = None,
 ) -> Tensor:
-    """Operands are [batch, length, heads, width]. Keys and values may have fewer heads, which groups share."""
+    """Operands are [batch, length, heads, width]. Groups of heads may share keys and values."""
     for operand in (query, key, value):
         require_rank(operand, (3, 4), "each operand of attention")
     if query.ndim == 3:

@@ -21,7 +21,7 @@ from refrt.tensor.sizes import Sizes, along, as_sizes, require_rank
 def _geometry(
     count: int, x: Tensor, weight: Tensor, stride: Sizes, padding: Any, dilation: Sizes, data_format: str
 ) -> tuple[Any, ...]:
-    """The image with its channels first, and per axis the stride, padding, dilation and extent of the filter."""
+    """The image with channels first, and per axis the stride, padding, dilation and extent of the filter."""
     require_rank(x, count + 2, f"the input of a {count}-D convolution")
     require_rank(weight, count + 2, f"the filter of a {count}-D convolution")
     x = channels_first(x, data_format)

@@ -9,7 +9,7 @@ from refrt.core.control import require
 from refrt.core.operators import cast
 from refrt.ir import FLOAT32, FLOAT64, INT64
 from refrt.nn.functional.layouts import channel_axis, channels_first, in_format, padded, per_axis
-from refrt.nn.functional.pooling import _adaptive_mean
+from refrt.nn.functional.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
 from refrt.ops.indexing import Take
 from refrt.tensor.sizes import (
     Sizes,
@@ -37,7 +37,7 @@ def pad(
     x: Tensor, pad: Sizes, mode: str = "constant", value: float = 0.0, data_format: str | None = None,
     pad_from_left_axis: bool = True,
 ) -> Tensor:  # fmt: skip
-    """Pairs for the spatial axes, last axis first. A constant pad with a pair for every axis starts at the first."""
+    """Pairs for the spatial axes, last first. A constant pad with a pair for every axis starts at axis 0."""
     one_of(mode, ("constant", "reflect", "replicate", "circular"), "mode")
     sides, spatial = as_sizes(pad), _spatial_axes(x, data_format) if x.ndim > 2 else range(0)
     if len(sides) % 2 or len(sides) > 2 * x.ndim:
@@ -84,7 +84,7 @@ def interpolate(
     if align_corners and mode in ("nearest", "area"):
         raise ValueError(f"align_corners has no meaning for mode {mode!r}")
     given = scale_factor if size is None else as_sizes(size)
-    given = list(given) if isinstance(given, list | tuple) or getattr(given, "ndim", 0) else [given]
+    given = list(given) if isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0 else [given]
     if len(given) not in (1, len(axes)):
         raise ValueError(
             f"{x.type} has {len(axes)} spatial axes, but {len(given)} sizes or scales were given"
@@ -97,8 +97,9 @@ def interpolate(
     for length in new:
         require(length > 0, ValueError("interpolate() needs an output size above 0"))
     if mode == "area":
-        layout = data_format or "NC"
-        return in_format(_adaptive_mean(channels_first(x, layout), len(axes), new), layout)
+        require_rank(x, (3, 4), "the input of interpolation by area")
+        layout, pool = data_format or "NC", adaptive_avg_pool1d if x.ndim == 3 else adaptive_avg_pool2d
+        return in_format(pool(channels_first(x, layout), new), layout)
     for axis, before, after, scale in list(zip(axes, old, new, given))[::-1]:
         if align_corners:
             step = (before - 1) / larger(after - 1, 1)

@@ -40,7 +40,7 @@ def per_axis(setting: Any, count: int, what: str, least: int = 1) -> tuple[int, 
 def paddings(
     padding: Any, sizes: list[Any], spans: Any, strides: Any, data_format: str
 ) -> list[tuple[Any, Any]]:
-    """The (before, after) of each spatial axis, from any of Paddle's spellings. `spans` are the windows' extents."""
+    """The (before, after) of each spatial axis, from any of Paddle's spellings. `spans` is the window."""
     count = len(sizes)
     if isinstance(padding, str):
         if one_of(padding.upper(), ("SAME", "VALID"), "padding") == "VALID":

@@ -59,11 +59,14 @@ def batch_norm(
     """With the batch's own statistics, it also moves the running ones towards them, in place."""
     if use_global_stats or (use_global_stats is None and not training):
         return _batch_norm(x, running_mean, running_var, weight, bias, epsilon, data_format)
+    y = _batch_norm(x, None, None, weight, bias, epsilon, data_format)
     others = [axis for axis in range(x.ndim) if axis != channel_axis(x, data_format)]
+    for running in (running_mean, running_var):
+        require_shape(running.shape, [x.shape[channel_axis(x, data_format)]], "a running statistic")
     with GradMode(False):
         for running, new in ((running_mean, x.mean(others)), (running_var, x.var(others, unbiased=False))):
             assign(running, running * momentum + new.astype(running.dtype) * (1 - momentum))
-    return _batch_norm(x, None, None, weight, bias, epsilon, data_format)
+    return y
 
 
 @composite

@@ -32,7 +32,7 @@ from refrt.tensor.sizes import (
 def _geometry(
     count: int, x: Tensor, kernel_size: Sizes, stride: Any, padding: Any, ceil_mode: bool, data_format: str
 ) -> tuple[Any, ...]:
-    """The input as images with channels first, the kernel, strides, padding, and padding with the overhang."""
+    """Images with channels first, the kernel, strides, padding, and padding with the overhang."""
     require_rank(x, count + 2, f"the input of {count}-D pooling")
     x, kernel = channels_first(x, data_format), per_axis(kernel_size, count, "kernel_size")
     strides = kernel if stride is None else per_axis(stride, count, "stride")

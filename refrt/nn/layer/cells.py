@@ -65,7 +65,8 @@ def _affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 class SimpleRNNCell(GatedCell):
     def __init__(
         self, input_size: int, hidden_size: int, activation: str = "tanh", weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None, bias_ih_attr: Any = None, bias_hh_attr: Any = None, name: str | None = None,
+        weight_hh_attr: Any = None, bias_ih_attr: Any = None, bias_hh_attr: Any = None,
+        name: str | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
         self.activation = one_of(activation, ("tanh", "relu"), "activation")

@@ -1,4 +1,4 @@
-"""Running cells over sequences. The loop is plain Python: with a length that is not known it becomes a `while`."""
+"""Running cells over sequences. The loop is plain Python: an unknown length makes it a `while`."""
 
 from __future__ import annotations
 
@@ -88,7 +88,8 @@ class Stacked(LayerList):
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None
     ) -> tuple[Tensor, Any]:
         require_rank(inputs, 3, "a batch of sequences")
-        both, finals = self.num_directions == 2, []
+        both = self.num_directions == 2
+        finals: list[Any] = []
         for depth, layer in enumerate(self):
             if depth:
                 inputs = F.dropout(inputs, self.dropout, training=self.training)
@@ -116,7 +117,8 @@ class SimpleRNN(Stacked):
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, direction: str = "forward",
         time_major: bool = False, dropout: float = 0.0, activation: str = "tanh", weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None, bias_ih_attr: Any = None, bias_hh_attr: Any = None, name: str | None = None,
+        weight_hh_attr: Any = None, bias_ih_attr: Any = None, bias_hh_attr: Any = None,
+        name: str | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
         rest = hidden_size, activation, weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
@@ -134,8 +136,9 @@ class SimpleRNN(Stacked):
 class LSTM(Stacked):
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, direction: str = "forward",
-        time_major: bool = False, dropout: float = 0.0, weight_ih_attr: Any = None, weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None, bias_hh_attr: Any = None, proj_size: int = 0, name: str | None = None,
+        time_major: bool = False, dropout: float = 0.0, weight_ih_attr: Any = None,
+        weight_hh_attr: Any = None, bias_ih_attr: Any = None, bias_hh_attr: Any = None, proj_size: int = 0,
+        name: str | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
         rest = hidden_size, weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr, proj_size
@@ -148,8 +151,9 @@ class LSTM(Stacked):
 class GRU(Stacked):
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, direction: str = "forward",
-        time_major: bool = False, dropout: float = 0.0, weight_ih_attr: Any = None, weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None, bias_hh_attr: Any = None, name: str | None = None,
+        time_major: bool = False, dropout: float = 0.0, weight_ih_attr: Any = None,
+        weight_hh_attr: Any = None, bias_ih_attr: Any = None, bias_hh_attr: Any = None,
+        name: str | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
         rest = hidden_size, weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr

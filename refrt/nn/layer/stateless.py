@@ -39,8 +39,8 @@ class Stateless(Layer):
         return ", ".join(f"{key}={getattr(self, key)!r}" for key in self._settings)
 
 
-def stateless(name: str, function: Callable[..., Any], settings: str, defaults: Any = ()) -> type[Layer]:
-    """A Layer whose constructor takes `settings`, in that order, with the function's own defaults or `defaults`."""
+def stateless(name: str, function: Callable[..., Any], settings: str, defaults: Any = ()) -> Any:
+    """A Layer whose constructor takes `settings`, in that order. `defaults` replace the function's own."""
     own = inspect.signature(function).parameters
     parameters = [
         own[key].replace(default=dict(defaults).get(key, own[key].default)) for key in settings.split()

@@ -1,0 +1,85 @@
+"""Bad input gets a message that names the cause."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import refrt as p
+import refrt.nn.functional as F
+from refrt import nn
+from versus_paddle.signatures import exported, find
+
+x, image, ids = p.ones([2, 3]), p.ones([1, 2, 4, 4]), p.to_tensor([0, 1])
+
+# fmt: off
+MISTAKES = [
+    (lambda: p.matmul([1], x), TypeError, r"matmul\(\): `x` must be a Tensor, not list"),
+    (lambda: p.concat([x, 1]), TypeError, "a list of Tensors, not a list holding int"),
+    (lambda: p.zeros([2.5]), TypeError, "`shape` must be an int or a list of ints"),
+    (lambda: p.zeros([-1]), ValueError, "cannot be negative, got -1"),
+    (lambda: p.zeros([1], "complex64"), TypeError, "no dtype 'complex64'"),
+    (lambda: p.to_tensor("abc"), TypeError, "made from numbers"),
+    (lambda: x.sum(2), ValueError, "axis 2 is out of range"),
+    (lambda: x.sum([0, -2]), ValueError, "appears twice"),
+    (lambda: x.sum(axes=0), TypeError, "axes"),
+    (lambda: x.reshape([4, -1]), ValueError, r"turns \[2, 3\] into \[4, -1\]"),
+    (lambda: x.reshape([4]), ValueError, r"cannot turn f32\[2,3\] into f32\[4\]"),
+    (lambda: x @ x, ValueError, "sizes 3 and 2 must be equal"),
+    (lambda: x + p.ones([4]), ValueError, "cannot broadcast"),
+    (lambda: x[2], IndexError, "index 2 is out of range"),
+    (lambda: x[0, 0, 0], IndexError, "too many indices"),
+    (lambda: x[0.5], IndexError, "not float"),
+    (lambda: x[[0, 1], [0, 3]], IndexError, "out of bounds"),
+    (lambda: x[p.ones([3]) > 0], ValueError, "the mask has the wrong shape"),
+    (lambda: x.split(2, 1), ValueError, "cannot split axis 1"),
+    (lambda: x.topk(4), ValueError, "k is larger"),
+    (lambda: p.einsum("ij,jk", x), ValueError, "has 2 operands"),
+    (lambda: x.clone().set_value(np.ones([3], "float32")), ValueError, "wrong shape"),
+    (lambda: F.embedding(p.to_tensor([-1]), x), IndexError, "out of bounds"),
+    (lambda: F.cross_entropy(x, ids + 2), IndexError, "out of bounds"),
+    (lambda: F.cross_entropy(x, ids - 1), IndexError, "out of bounds"),
+    (lambda: F.cross_entropy(x, ids[:1]), ValueError, "the label"),
+    (lambda: F.mse_loss(x, x, "average"), ValueError, "reduction must be one of"),
+    (lambda: F.dropout(x, 1.5), ValueError, "from 0 to 1, got 1.5"),
+    (lambda: nn.Conv2D(3, 1, 1)(image), ValueError, "sizes 2 and 3 must be equal"),
+    (lambda: nn.Conv2D(2, 1, 1, stride=0)(image), ValueError, "stride must be"),
+    (lambda: nn.BatchNorm2D(3)(image), ValueError, "one entry per channel"),
+    (lambda: nn.LayerNorm(4)(x), ValueError, r"\[3\], where \[4\] is needed"),
+    (lambda: nn.MaxPool2D(), TypeError, r"MaxPool2D\(\): missing .* 'kernel_size'"),
+    (lambda: nn.Sequential([nn.ReLU()]), TypeError, "holds Layers, not list"),
+    (lambda: p.optimizer.SGD(0.1), TypeError, "list of `parameters`"),
+    (lambda: p.optimizer.SGD(parameters=nn.Linear(1, 1).named_parameters()), TypeError, "not tuple"),
+    (lambda: p.linalg.svd, AttributeError, "`refrt.linalg.svd` does not exist. refrt has only a part of"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("mistake", "error", "message"), MISTAKES)
+def test_mistake(mistake, error, message):
+    with pytest.raises(error, match=message):
+        mistake()
+
+
+def test_every_function_names_an_argument_that_should_be_a_tensor():
+    checked = 0
+    for path in exported(["", "nn.functional"]):
+        function = find(p, path)
+        needed = [a for a in inspect.signature(function).parameters.values() if a.default is a.empty]
+        needed = [a for a in needed if a.kind is a.POSITIONAL_OR_KEYWORD]
+        if needed and needed[0].annotation == "Tensor" and inspect.isfunction(function):
+            others = [
+                1 if a.annotation != "Tensor" else ids if a.name in ("index", "vec") else x
+                for a in needed[1:]
+            ]
+            with pytest.raises(TypeError, match=f"`{needed[0].name}` must be a Tensor, not str"):
+                function("text", *others)
+            checked += 1
+    assert checked > 250
+
+
+def test_a_batch_norm_that_fails_keeps_its_statistics():
+    layer = nn.BatchNorm2D(3)
+    with pytest.raises(ValueError):
+        layer(p.ones([2, 1, 4, 4]))
+    assert layer._mean.tolist() == [0, 0, 0]
