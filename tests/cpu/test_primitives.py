@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from op_samples import FAULTS, LOCATION, MISFITS, SAMPLES, assert_close
-from refrt.ops import PRIMITIVES
+from refrt.ops import PRIMITIVES, indexing, linalg, pointwise, reductions
 from refrt.runtime import CUDAGraphState, Executable
+from term_programs import check
 
 COMPUTING = [sample for sample in SAMPLES if sample.op.skeleton]
 STATES = [CUDAGraphState.DISABLE, CUDAGraphState.CAPTURE]
@@ -43,3 +44,18 @@ def test_errors_are_those_of_the_reference(sample, state):
     with pytest.raises(sample.error or ValueError) as caught:
         run(sample, state, unknown_sizes=True)
     assert caught.value.__notes__[0].endswith(str(LOCATION))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32, np.int64])
+def test_integers_wrap_as_in_numpy(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([low, low + 1, high, high - 1, 0, 1, 2, 7], dtype)[:, None].repeat(8, 1)
+    y = np.where(x == 0, np.array(-1).astype(dtype), x).T.copy()
+
+    def function(x, y):
+        binary = pointwise.ADD, pointwise.MULTIPLY, pointwise.FLOOR_DIVIDE, pointwise.REMAINDER, pointwise.POW
+        unary = pointwise.NEGATIVE, pointwise.ABS, pointwise.SIGN, pointwise.NOT, pointwise.RELU
+        along = reductions.Sum((0,)), reductions.Min((0,)), reductions.CumProd(0), indexing.ArgSort(0, True)
+        return *(op(x, y) for op in (*binary, linalg.MatMul())), *(op(x) for op in unary + along)
+
+    check(function, x, y)

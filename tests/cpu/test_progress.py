@@ -1,0 +1,25 @@
+"""The bar that a slow compilation shows."""
+
+import io
+
+import pytest
+
+from refrt.runtime import progress
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "moment", "shows"), [(Terminal, 0, True), (Terminal, 1000, False), (io.StringIO, 0, False)]
+)
+def test_it_shows_only_on_a_terminal_and_only_after_a_moment(monkeypatch, stream, moment, shows):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr", written := stream())
+    monkeypatch.setattr(progress, "MOMENT", moment)
+    with progress.CompileProgress(4) as bar:
+        bar.advance()
+        bar.compiling()
+    assert ("25%" in written.getvalue()) == shows
