@@ -122,7 +122,7 @@ for rows in ([[0.5, -0.9]], [[30.0, -27.0], [-11.0, 20.0]]):
     batch = paddle.to_tensor(rows)
     print("loaded:", loaded(batch).numpy().ravel(), " original:", net(batch).numpy().ravel())
 
-show(draw(loaded.lower()), "loaded")
+show(draw(loaded.lower().traced), "loaded")
 
 # %% [markdown]
 """

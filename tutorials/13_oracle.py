@@ -185,26 +185,34 @@ for name, numbers in [("sum", np.float32([a, c, b])), ("tanh", small)]:
 """
 ### Programs that you did not think of
 
-Your own models use the shapes and values that you had in mind when you wrote the kernels. This `add` is right
-whenever its operands have the same shape. [`oracle.fuzz`](../refrt/oracle/fuzzing.py) makes up programs, and
+Your own models use the shapes and values that you had in mind when you wrote the kernels. This `tanh` takes
+eight elements at a time, as a vector unit would, and is right for sizes such as 4, 64 or 1024.
+[`oracle.fuzz`](../refrt/oracle/fuzzing.py) makes up programs from the ops that a backend declares, and
 groups the failures by cause.
 """
 
 
 # %%
-class Flat(oracle.Stepwise):
+class ByEights(oracle.Stepwise):
+    ops = {"add", "multiply", "tanh"}
+
     def compute(self, node, operands):
-        if node.name != "add":
+        if node.name != "tanh":
             return super().compute(node, operands)
-        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-        return [np.resize(operands[0], shape) + np.resize(operands[1], shape)]
+        x, y = operands[0].ravel(), np.zeros(operands[0].size, operands[0].dtype)
+        for start in range(0, max(x.size - 7, 1), 8):
+            y[start : start + 8] = np.tanh(x[start : start + 8])
+        return [y.reshape(operands[0].shape)]
 
 
-campaign = oracle.fuzz(Flat(), count=10, seed=0, isolate=False)
-print(campaign)
+campaign = oracle.fuzz(ByEights(), count=12, seed=0, gradients=False, isolate=False)
+for group in campaign.groups:
+    print(group.title, group.report.finding.reproducer.program, sep="\n")
 
 # %% [markdown]
 """
+The shape is the clue: the kernel forgets what is left over after the last full eight.
+
 `oracle.conformance_tests(Newton)` gives a pytest suite, and `refrt check` does all this from the command
 line. [The oracle](../docs/oracle.md) covers those.
 
