@@ -26,6 +26,8 @@ ELEMENTS = {
     "0.t_i64": "int64", "0.t_f16": "float16", "0.t_f32": "float32", "0.t_f64": "float64",
 }  # fmt: skip
 TENSOR, ARRAY = "0.t_dtensor", "1.t_dense_tensor_array"
+OUTPUTS = {"fetch": "name", "builtin.shadow_output": "output_name"}
+"""The ops that hand out a value, and the attribute that names it."""
 _DIALECTS = {"0": "builtin.", "1": "", "2": "cf.", "3": "custom_op.", "4": "distributed."}
 _PLAIN_ATTRIBUTES = {"0.a_bool": bool, "0.a_i32": int, "0.a_i64": int, "0.a_str": str, "1.a_dtype": str}
 _NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NAN": math.nan, "NaN": math.nan}
@@ -108,12 +110,12 @@ def parse(raw: dict[str, Any], path: Path) -> Document:
 
 
 def _note_interface(document: Document, operation: Operation) -> None:
-    if operation.name not in ("data", "fetch", "builtin.parameter"):
+    if operation.name in OUTPUTS:
+        document.outputs.append(expect(operation.attributes[OUTPUTS[operation.name]], str, "a name"))
+    if operation.name not in ("data", "builtin.parameter"):
         return
     name, variable = expect(operation.attributes["name"], str, "a name"), operation.results[0]
-    if operation.name == "fetch":
-        document.outputs.append(name)
-    elif type(variable.type) is not TensorType:
+    if type(variable.type) is not TensorType:
         raise ValueError(f"`{name}` is not a tensor")
     elif operation.name == "data":
         document.inputs.append((name, variable.type))

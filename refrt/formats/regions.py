@@ -71,7 +71,6 @@ def loop(
     condition: Value,
     initial: list[Value],
     body: Callable[[list[Value]], list[Value]],
-    declared: Declared = (),
 ) -> list[Value]:
     """`body` gives the next condition, then the next values. It is recorded until their types are stable."""
     if (known := literal_of(condition)) is not None and not known:
@@ -85,9 +84,7 @@ def loop(
             region.results = body([region.add_argument(*pair) for pair in zip(types, stops)])
         builder.location = at
         pairs = list(zip(region.arguments, region.results[1:], strict=True))
-        wanted = [
-            _common_type(*pair, declared[k] if k < len(declared) else None) for k, pair in enumerate(pairs)
-        ]
+        wanted = [_common_type(old, new, None) for old, new in pairs]
         needs = [old.stop_gradient and new.stop_gradient for old, new in pairs]
         if (wanted, needs) == (types, stops):
             with builder.inside(region):

@@ -54,6 +54,7 @@ def read_program(path: StrPath, *inputs: Any) -> tuple[Program, list[np.ndarray]
 def _add_tensors(layer: TranslatedLayer, model: Model) -> dict[str, str]:
     """Make each an attribute, called by its key in the saved Layer's `state_dict()`. Returns the keys by name."""
     keys: dict[str, str] = {}
+    buffers: list[str] = []
     for method in model.methods.values():
         variables = method.document.parameters
         # Paddle lists its parameters last first.
@@ -70,8 +71,10 @@ def _add_tensors(layer: TranslatedLayer, model: Model) -> dict[str, str]:
                 )
             while not key or getattr(layer, key, tensor) is not tensor:
                 key += "_"
-            layer.register_buffer(key, tensor, persistable=kind == "buffer")
+            setattr(layer, key, tensor)
+            buffers += [key] * (kind == "buffer")
             keys.setdefault(name, key)
+    layer._saved_buffers = tuple(buffers)
     return keys
 
 
@@ -107,7 +110,7 @@ class LoadedMethod(StaticFunction):
         if conversion.is_on or state.trace is not None:
             return super().__call__(*args, **kwargs)
         entry, found = self._find(args, kwargs, self.backend or get_backend())  # It has no eager form.
-        return entry.finish(entry.program(found[0]), found[1])
+        return entry.run(*found)
 
     def default_arguments(self) -> list[Any]:
         return self.method.arguments_from(self.specs)

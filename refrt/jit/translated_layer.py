@@ -17,6 +17,12 @@ class TranslatedLayer(Layer):
 
     forward: Any
 
+    @property
+    def _state(self) -> dict[str, Tensor]:
+        """In the saved Layer's order, although its tree of sublayers is gone."""
+        state = super()._state
+        return {key: state[key] for key in vars(self) if key in state}
+
     def lower(self, /, *args: Any, **kwargs: Any) -> Any:
         """With no arguments, the sizes that the file leaves open stay unknown."""
         return self.forward.lower(*args, **kwargs)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from refrt.formats.document import Block, Document
+from refrt.formats.document import OUTPUTS, Block, Document
 from refrt.formats.errors import blamed_on
-from refrt.formats.reader import arithmetic, indexing, network, recurrent, shapes  # noqa: F401  (They fill the table.)
+from refrt.formats.reader import arrays, gradients, recurrent  # noqa: F401  (They, and what they import, fill the table.)
 from refrt.formats.reader.aliases import Aliases
 from refrt.formats.reader.replay import INTERFACE, STRUCTURAL, replay
 from refrt.formats.reader.table import RULES, rule_for
@@ -31,7 +31,7 @@ def _check_block(block: Block, is_top: bool) -> None:
             raise ValueError(f"{operation} has {len(operation.blocks)} regions")
         if operation.name in INTERFACE and not is_top:
             raise ValueError(f"{operation} is inside a branch or a loop")
-        if operation.name == "fetch" and (len(operation.operands) != 1 or not operation.operands[0]):
+        if operation.name in OUTPUTS and (len(operation.operands) != 1 or not operation.operands[0]):
             raise ValueError(f"{operation} needs one operand")
         if rule := rule_for(operation.name):
             rule.check(operation)

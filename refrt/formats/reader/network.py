@@ -10,7 +10,7 @@ from refrt.core import Tensor, composite
 from refrt.formats.reader.table import reads, reads_directly
 from refrt.nn import functional
 from refrt.nn.functional.layouts import channels_first, in_format
-from refrt.tensor.sizes import as_axis, one_of, require_rank
+from refrt.tensor.sizes import as_axis, is_known, one_of, require_rank
 
 # fmt: off
 reads_directly(functional, {
@@ -64,8 +64,17 @@ def embedding(x: Tensor, weight: Tensor, padding_idx: int) -> Tensor:
 
 
 @reads("dropout", "x seed! p# | is_test mode")
-def dropout(x: Tensor, _: Any, p: float, is_test: bool, mode: str) -> Tensor:
-    return functional.dropout(x, p, training=not is_test, mode=mode.replace("downgrade", "downscale"))
+def dropout(x: Tensor, _: Any, p: float, is_test: bool, mode: str) -> tuple[Tensor, Any]:
+    mode = mode.replace("downgrade", "downscale")
+    if is_test:
+        return functional.dropout(x, p, training=False, mode=mode), None
+    factors = functional.dropout(tensor.ones_like(x), p, mode=mode)
+    return tensor.where(factors != 0, x * factors, 0), (factors != 0).astype("uint8")
+
+
+@reads("sequence_mask", "x max_len# | out_dtype")
+def sequence_mask(x: Tensor, length: Any, dtype: str) -> Tensor:
+    return functional.sequence_mask(x, None if is_known(length, -1) else length, dtype)
 
 
 def _padding(paddings: list[int], algorithm: str) -> Any:

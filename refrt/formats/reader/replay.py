@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from refrt.core import Tensor, assign, devices, state
 from refrt.core.grad_mode import GradMode
 from refrt.core.random import KEY
 from refrt.formats import regions
-from refrt.formats.document import Block, Document, Operation
+from refrt.formats.document import OUTPUTS, Block, Document, Operation
 from refrt.formats.errors import blamed_on
 from refrt.formats.reader.aliases import KEY_ID, Aliases, draws_random_numbers
-from refrt.formats.reader.table import Held, as_tensor, rule_for
+from refrt.formats.reader.table import NOT_COMPUTED, Held, as_tensor, rule_for
 from refrt.ir import FLOAT32, ListType, Location, Value
 from refrt.ops.lists import EmptyList
 
@@ -51,8 +52,9 @@ class _Replay:
         for operation in self.document.body.operations:
             if operation.name == "data":
                 values[operation.results[0].id] = Tensor(self.trace.value(next(remaining)))
-            elif operation.name == "fetch":
-                outputs.append(self.trace.value(as_tensor(self.operands(operation, values)[0])))
+            elif operation.name in OUTPUTS:
+                with blamed_on(self.document.path, f"{operation}: "):
+                    outputs += self.values(self.operands(operation, values))
             elif operation.name == "builtin.parameter":
                 values.setdefault(operation.results[0].id, None)
             else:
@@ -64,9 +66,6 @@ class _Replay:
         return [Tensor(output) for output in outputs]
 
     def operands(self, operation: Operation, values: Values) -> list[Held]:
-        for id in operation.operands:
-            if self.aliases.root(id) not in values:
-                raise NotImplementedError(f"it uses %{id}, a side result that refrt does not compute")
         return [values[self.aliases.root(id)] for id in operation.operands]
 
     def operation(self, operation: Operation, values: Values) -> None:
@@ -83,7 +82,8 @@ class _Replay:
         ):
             self.trace.at_user()
             results = getattr(self, f"_{operation.name}", self._by_rule)(operation, values)
-        for variable, result in zip(operation.results, results if type(results) is tuple else (results,)):
+        computed = results if type(results) is tuple else (results,)
+        for variable, result in zip(operation.results, chain(computed, repeat(NOT_COMPUTED))):
             values[self.aliases.root(variable.id)] = result
 
     def _by_rule(self, operation: Operation, values: Values) -> Any:
@@ -92,7 +92,9 @@ class _Replay:
         if draws_random_numbers(operation):
             with self._key_from(values):
                 return rule.apply(operation, operands)
-        if not (_are_constants(operands) and _has_small_result(operation)):
+        if operation.name.endswith("_grad") or not (
+            _are_constants(operands) and _has_small_result(operation)
+        ):
             return rule.apply(operation, operands)
         with _computing():
             result = _as_constant(rule.apply(operation, operands))
@@ -144,10 +146,7 @@ class _Replay:
             return [self.condition(Tensor(again)), *carried]
 
         starts = self.values([*initial, *(values[id] for id in changed)])
-        declared = [result.type for result in operation.results]
-        return _stored(
-            regions.loop(self.builder, self.condition(test), starts, body, declared), changed, values
-        )
+        return _stored(regions.loop(self.builder, self.condition(test), starts, body), changed, values)
 
     def _pylayer(self, operation: Operation, values: Values) -> Any:
         changed = self.aliases.changed_by(operation)
@@ -175,7 +174,7 @@ class _Replay:
 
 STRUCTURAL = {"if": 2, "while": 1, "pylayer": 1, "create_array": 0, "cf.yield": 0}
 """The ops that need no rule, with how many blocks each has."""
-INTERFACE = ("data", "fetch", "builtin.parameter")
+INTERFACE = ("data", "builtin.parameter", *OUTPUTS)
 
 
 class _Scope(dict[int, Held]):
@@ -187,9 +186,6 @@ class _Scope(dict[int, Held]):
 
     def __missing__(self, id: int) -> Held:
         return self.outer[id]
-
-    def __contains__(self, id: object) -> bool:
-        return super().__contains__(id) or id in self.outer
 
 
 def _stored(results: list[Value], changed: list[int], values: Values) -> tuple[Tensor, ...]:

@@ -1,4 +1,4 @@
-"""Paddle's ops that make tensors, rearrange them, or hold them in vectors and arrays."""
+"""Paddle's ops that make tensors, rearrange them, or work on their shapes."""
 
 from __future__ import annotations
 
@@ -10,11 +10,16 @@ import numpy as np
 from refrt import tensor
 from refrt.core import Tensor, apply, state
 from refrt.core.dtypes import as_dtype
-from refrt.formats import regions
-from refrt.formats.reader.table import Held, Sizes, as_number, as_numbers, as_tensor, dtype_of, reads
-from refrt.formats.reader.table import reads_directly
+from refrt.formats.reader.table import (
+    Held,
+    Sizes,
+    as_numbers,
+    as_tensor,
+    dtype_of,
+    reads,
+    reads_directly,
+)
 from refrt.ir import INT64
-from refrt.ops.lists import LIST_APPEND, LIST_GET, LIST_LENGTH, LIST_POP, LIST_SET, ListJoin
 from refrt.ops.marks import DETACH
 from refrt.tensor.sizes import as_axis, as_count, filled, replaced
 
@@ -23,7 +28,6 @@ reads_directly(tensor, {
     "broadcast_tensors meshgrid": "inputs",
     "bernoulli": "x",
     "empty=zeros": "shape* | dtype",
-    "eye": "num_rows# num_columns# | dtype",
     "flatten": "x | start_axis stop_axis",
     "flip": "x | axis",
     "linspace": "start# stop# number# | dtype",
@@ -53,6 +57,7 @@ reads("gaussian", "shape* | mean std dtype")(
 reads("randint", "shape* | low high dtype")(
     lambda shape, low, high, dtype: tensor.randint(low, high, shape, dtype)
 )
+reads("eye", "rows# columns# | dtype")(lambda m, n, dtype: tensor.eye(_whole(m), _whole(n), dtype))
 reads("multinomial", "x num_samples# | replacement")(tensor.multinomial)
 reads("empty_like", "x | dtype")(lambda x, dtype: tensor.zeros_like(x, dtype_of(dtype)))
 
@@ -67,6 +72,10 @@ def assert_(condition: Tensor, _: Held) -> tuple[()]:
     assert state.trace is not None
     state.trace.check(condition.all(), AssertionError("an assertion in the saved model does not hold"))
     return ()
+
+
+def _whole(number: Any) -> Any:
+    return number.astype(INT64) if isinstance(number, Tensor) else int(number)
 
 
 def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
@@ -159,46 +168,3 @@ def subscript(x: Tensor, axes: Any, starts: Any, ends: Any, steps: Any, dropped:
         )
         key[axis] = start if axis in dropped else slice(start, None if is_open else end, step)
     return tuple(key)
-
-
-def _index(position: Held) -> Tensor:
-    return tensor.to_tensor(as_number(position), INT64)
-
-
-reads("array_length", "array")(lambda array: Sizes([apply(LIST_LENGTH, array).item()]))
-reads("array_read slice_array_dense", "array i!")(lambda array, i: apply(LIST_GET, array, _index(i)))
-
-
-@reads("array_write_", "array x i!")
-def array_write(array: Tensor, x: Tensor, position: Held) -> Tensor:
-    """Writing just past the end appends."""
-    trace, index = state.trace, _index(position)
-    assert trace is not None
-    is_inside = trace.value(index < apply(LIST_LENGTH, array))
-    if isinstance(position, Sizes) and _is_length_of(trace.value(position.items[0]), trace.value(array)):
-        return apply(LIST_APPEND, array, x)
-    (written,) = regions.branch(
-        trace.at_user(),
-        is_inside,
-        lambda: [trace.value(apply(LIST_SET, array, index, x))],
-        lambda: [trace.value(apply(LIST_APPEND, array, x))],
-    )
-    return Tensor(written)
-
-
-def _is_length_of(number: Any, array: Any) -> bool:
-    while (node := number.producer) and node.name in ("identity", "detach", "reshape"):
-        number = node.operands[0]
-    return node is not None and node.op == LIST_LENGTH and node.operands[0] is array
-
-
-@reads("array_pop", "array | index")
-def array_pop(array: Tensor, index: int) -> tuple[Tensor, Tensor]:
-    if index != -1:
-        raise NotImplementedError("only the last item of a list can be popped")
-    return apply(LIST_POP, array), apply(LIST_GET, array, tensor.to_tensor(-1))
-
-
-@reads("array_to_tensor", "array | axis use_stack")
-def array_to_tensor(array: Tensor, axis: int, use_stack: bool) -> Tensor:
-    return apply(ListJoin(as_axis(axis, array.ndim + use_stack), bool(use_stack)), array)

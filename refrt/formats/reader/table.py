@@ -37,7 +37,13 @@ Held = Tensor | np.ndarray | Sizes | list[Any] | None
 """What stands for a value of the file. An array is a small constant, and a list is one of Paddle's vectors."""
 
 
+NOT_COMPUTED: Any = object()
+"""A side result, such as a kernel's scratch space, that a rule left out."""
+
+
 def as_tensor(x: Held) -> Any:
+    if x is NOT_COMPUTED:
+        raise NotImplementedError("it uses a side result of another op, which refrt does not compute")
     if isinstance(x, Sizes):
         return tensor.to_tensor(x.items if x.is_vector else x.items[0], "int64")
     if isinstance(x, list):

@@ -18,7 +18,22 @@ from refrt.ops.term import Term
 COMPOSITES: dict[str, Callable[..., Term | None]] = {}
 
 _ACTIVATIONS: dict[str, dict[str, str]] = {
-    **{name: {} for name in "relu6 hardswish swish silu softsign rsqrt sinh cosh asinh acosh atanh".split()},
+    **{
+        name: {}
+        for name in [
+            "relu6",
+            "hardswish",
+            "swish",
+            "silu",
+            "softsign",
+            "rsqrt",
+            "sinh",
+            "cosh",
+            "asinh",
+            "acosh",
+            "atanh",
+        ]
+    },
     "celu": {"alpha": "alpha"},
     "elu": {"alpha": "alpha"},
     "hardshrink": {"threshold": "threshold"},

@@ -62,6 +62,8 @@ def slice_(out: Emitter, op: Any, y: Type, x: Term, *unknown: Term) -> Term:
 
 @writes(layout.SetSlice)
 def set_slice(out: Emitter, op: Any, y: Type, x: Term, update: Term, *start: Term) -> Term:
+    if update.type.size == 0:
+        return x
     if is_narrow(x):
         return widened(lambda x, update: op(x, update, *start), y, x, update)
     window = _window(out, start[0] if start else op.start, update.size(op.axis), op.step)

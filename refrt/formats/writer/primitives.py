@@ -9,8 +9,8 @@ import numpy as np
 from refrt.formats.writer.emitter import Emitter, writes
 from refrt.ir import BOOL, INT64, Type
 from refrt.ops import creation, linalg, marks, pointwise, reductions
-from refrt.ops.layout import take_slice
-from refrt.ops.pointwise import EQUAL, SQRT, WHERE, Cast
+from refrt.ops.layout import Concat, take_slice
+from refrt.ops.pointwise import EQUAL, NOT_EQUAL, SQRT, WHERE, Cast
 from refrt.ops.term import Term
 
 INT32 = np.dtype("int32")
@@ -130,8 +130,9 @@ def reduce(out: Emitter, op: Any, y: Type, x: Term) -> Term:
 @writes(reductions.SumTo)
 def sum_to(out: Emitter, op: Any, y: Type, x: Term, *unknown: Term) -> Term:
     for axis, size in enumerate(sizes_of(op.shape, unknown)):
-        if isinstance(size, Term):
-            x = take_slice(WHERE(EQUAL(size, x.size(axis)), x, x.sum((axis,), keepdim=True)), axis, 0, size)
+        if isinstance(size, Term):  # Offer both the axis and its sum, and let the size choose.
+            old, both = x.size(axis), Concat(axis)(x, x.sum((axis,), keepdim=True))
+            x = take_slice(both, axis, Cast(INT64)(NOT_EQUAL(size, old)) * old, size)
         elif size == 1:
             x = x.sum((axis,), keepdim=True)
     return x

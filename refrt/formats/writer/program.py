@@ -10,14 +10,13 @@ import numpy as np
 
 from refrt.formats.writer.composites import COMPOSITES
 from refrt.formats.writer.emitter import Emitter, Json
+from refrt.formats.writer.workarounds import for_paddle
 from refrt.ir import INT64, ListType, Node, Program, Region, TensorType, Value
 from refrt.ops import Primitive
 from refrt.ops.control import Composite, If, PyLayer, While
 from refrt.ops.lists import ListAppend, ListPop, ListSet
 from refrt.ops.marks import Mark
 from refrt.ops.term import Term
-from refrt.passes import remove_dead_code
-from refrt.passes.rewrite import Rewriter
 
 
 def paddle_program(
@@ -31,7 +30,7 @@ def paddle_program(
 
     Every array becomes a parameter, used or not. The last results are new values for those in `written`.
     """
-    body, out = remove_dead_code(_WithoutEffects().program(program)).body, _Writer()
+    body, out = for_paddle(program).body, _Writer()
     with out.region() as region:
         parameters = {
             name: out.parameter(name, TensorType(array.dtype, array.shape), name in frozen)
@@ -71,13 +70,6 @@ def unique_names(wishes: Sequence[str], reserved: Collection[str] = ()) -> list[
     return list(taken)[len(reserved) :]
 
 
-class _WithoutEffects(Rewriter):
-    """As when Paddle saves, checks and prints go."""
-
-    def node(self, node: Node, operands: list[Value]) -> list[Value]:
-        return [] if node.op.has_effects else super().node(node, operands)
-
-
 class _Writer(Emitter):
     def data(self, name: str, value: Value) -> Term:
         result, shape = (
@@ -113,7 +105,7 @@ class _Writer(Emitter):
             return self.structured(node, "if", operands[:1], arms)
         if isinstance(op, While):
             (body,), end = node.regions, 1 + len(node.results)
-            starts = [self.copy(x) if is_needed else x for x, is_needed in zip(operands[1:end], needed[1:])]
+            starts = list(map(self.copy, operands[1:end]))  # Paddle's loop takes over their memory.
             carried = [self.argument(value.type, value.stop_gradient) for value in body.arguments[: end - 1]]
             kept = [False] * len(carried) + [True] * len(operands[end:])
             return self.structured(
@@ -153,7 +145,7 @@ class _Writer(Emitter):
 
     def by_name(self, node: Node, op: Composite, operands: list[Term]) -> Term | None:
         """Only if it takes tensors where Paddle's op does, all of one float type, and captures nothing."""
-        result = node.results[0].type if node.results else None
+        result = node.results[0].type if len(node.results) == 1 else None
         if (
             op.function not in COMPOSITES
             or result is None
