@@ -459,3 +459,15 @@ def test_string_picked_by_a_tensor(x, n):
 @agrees(*BOTH)
 def test_layer_made_inside(x):
     return paddle.nn.Sequential(paddle.nn.ReLU(), paddle.nn.Tanh())(x)
+
+
+class Defaults:
+    gain = 2.0
+
+
+@agrees(*BOTH, ([9.0],))
+def test_attribute_set_on_one_path(x):
+    thing = Defaults()
+    if x.sum() > 0:
+        thing.gain, thing.extra = 3.0, x
+    return x * thing.gain if x.sum() > 5 or x.sum() < 0 else thing.extra

@@ -17,7 +17,8 @@ from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.python.list_methods import comprehend, kept
 from refrt.jit.dy2static.python.python_builtins import formatted, joined_text
 from refrt.jit.dy2static.python.targets import Attributes, Items, Updated
+from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.markers import NOTHING
-from refrt.jit.dy2static.state.reading import expose, read, use
+from refrt.jit.dy2static.state.reading import read, use
 from refrt.jit.dy2static.values.effects import catching
 from refrt.jit.dy2static.values.protocols import context, iterable, mapping

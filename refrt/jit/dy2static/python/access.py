@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import sys
 import weakref
-from functools import cached_property
+from functools import cached_property, partial
 from types import CellType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -13,12 +13,13 @@ import numpy as np
 
 from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import refuse
+from refrt.jit.dy2static.flow.branches import if_
 from refrt.jit.dy2static.state.contents import CONTAINERS, contents, put
+from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.journal import Entry
 from refrt.jit.dy2static.state.kinds import is_convertible_file, is_fixed
-from refrt.jit.dy2static.state.markers import UNBOUND
+from refrt.jit.dy2static.state.markers import UNBOUND, Maybe
 from refrt.jit.dy2static.state.reading import (
-    expose,
     guard_attributes,
     guard_entry,
     is_varying,
@@ -152,11 +153,19 @@ def object_attribute(owner: Any, name: str) -> Any:
     if member is UNBOUND and not is_own and type(owner) not in weakref.ProxyTypes:
         raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
     value = vars(owner)[name] if is_own else getattr(owner, name)
+    if type(value) is Maybe and value.otherwise is UNBOUND:  # It was set on some paths only.
+        return if_(value.present, lambda: read(value.value, name), partial(_class_default, type(owner), name))
     if not is_own and not trace.is_outsider(owner) and member is value:  # A default that the class provides.
         owner = trace.guards.pin(type(owner)).held
     elif isinstance(owner, CONTAINERS):
         owner = _attributes_of(owner) if is_own else trace.guards.pin(type(owner)).held
     return read(guard_entry(trace, owner, name, value), name)
+
+
+def _class_default(cls: type, name: str) -> Any:
+    if not hasattr(cls, name):
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+    return get(cls, name)
 
 
 def _attributes_of(container: Any) -> dict[str, Any]:

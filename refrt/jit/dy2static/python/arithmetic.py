@@ -11,9 +11,10 @@ from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.flow.branches import if_
 from refrt.jit.dy2static.python.list_methods import extend, joined
 from refrt.jit.dy2static.state.contents import CONTAINERS
+from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.kinds import is_atom
 from refrt.jit.dy2static.state.markers import Maybe, Text
-from refrt.jit.dy2static.state.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
+from refrt.jit.dy2static.state.reading import consume, is_grown, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values.protocols import explain_failure, looked_at, special
 

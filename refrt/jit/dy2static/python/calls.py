@@ -29,10 +29,11 @@ from refrt.jit.dy2static.python.list_methods import METHODS as LIST_METHODS
 from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS, text
 from refrt.jit.dy2static.rewriting.convert import rewritten
 from refrt.jit.dy2static.state.contents import CONTAINERS
+from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.host import is_generator, is_output, is_unseeded_generator, require_repeatable
-from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, is_users_function
+from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, is_static_function, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND
-from refrt.jit.dy2static.state.reading import consume, expose, is_grown, is_symbolic, settle, snapshot, use
+from refrt.jit.dy2static.state.reading import consume, is_grown, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.state.tracer import current_trace, suspended
 from refrt.jit.dy2static.values.effects import call_later
 from refrt.jit.dy2static.values.functions import call_unconverted, convert_function
@@ -97,7 +98,7 @@ def call(function: Any) -> Function:
         return lambda owner, *args, **kwargs: call(function.__get__(owner))(*args, **kwargs)
     if type(function) in (BuiltinFunctionType, MethodWrapperType) and not is_fixed(function):
         return partial(_builtin_method, function, function.__self__)
-    if hasattr(type(function), "dygraph_function"):  # A converted function inside another is just inlined.
+    if is_static_function(function):  # A converted function inside another is just inlined.
         return call(access.get(function, "function"))
     if isinstance(function, weakref.ref):
         return partial(_dereference, function)

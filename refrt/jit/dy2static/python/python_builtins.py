@@ -18,9 +18,10 @@ from refrt.jit.dy2static.flow.loops import for_
 from refrt.jit.dy2static.python import access
 from refrt.jit.dy2static.python.arithmetic import binary
 from refrt.jit.dy2static.python.list_methods import joined
+from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Maybe, Text
-from refrt.jit.dy2static.state.reading import expose, is_symbolic, settle, snapshot, use
+from refrt.jit.dy2static.state.reading import is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values import protocols, sequences
 from refrt.jit.dy2static.values.protocols import iterable, special

@@ -13,18 +13,10 @@ from refrt.jit.dy2static.python.access import get, set_attribute, write_entry
 from refrt.jit.dy2static.python.arithmetic import augment
 from refrt.jit.dy2static.python.list_methods import sliced
 from refrt.jit.dy2static.state.contents import CONTAINERS, SEQUENCES
+from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.kinds import is_atom
 from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Text
-from refrt.jit.dy2static.state.reading import (
-    consume,
-    expose,
-    guard_entry,
-    is_grown,
-    is_symbolic,
-    read,
-    settle,
-    use,
-)
+from refrt.jit.dy2static.state.reading import consume, guard_entry, is_grown, is_symbolic, read, settle, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values.functions import convert_function
 from refrt.jit.dy2static.values.protocols import explain_failure, special

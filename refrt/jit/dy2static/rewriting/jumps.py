@@ -83,6 +83,17 @@ def lower_jumps(function: ast.FunctionDef, fresh: syntax.FreshNames, file: str) 
         *lowering.block(function.body),
         generated(ast.Return(load(lowering.result)), last),
     ]
+    if running not in lowering.tested:  # Every `return` ended a branch that nothing follows.
+        _drop_assignments(function.body, running)
+
+
+def _drop_assignments(statements: list[ast.stmt], name: str) -> None:
+    statements[:] = [
+        x for x in statements if not (isinstance(x, ast.Assign) and name in syntax.bound_names([x]))
+    ]
+    for statement in statements:
+        for block in [] if isinstance(statement, syntax.SCOPES) else _blocks(statement):
+            _drop_assignments(block, name)
 
 
 class _Lowering:
@@ -90,6 +101,7 @@ class _Lowering:
         self.fresh, self.file, self.function = fresh, file, function
         self.result = fresh("result")
         self.flags: list[Flags] = []
+        self.tested: set[str] = set()
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         lowered: list[ast.stmt] = []
@@ -108,9 +120,10 @@ class _Lowering:
         return lowered
 
     def guarded(self, flag: str, statements: list[ast.stmt]) -> list[ast.stmt]:
-        return (
-            [generated(ast.If(load(flag), self.block(statements), []), statements[0])] if statements else []
-        )
+        if not statements:
+            return []
+        self.tested.add(flag)
+        return [generated(ast.If(load(flag), self.block(statements), []), statements[0])]
 
     def set_flags(self, flags: list[Flags], value: bool, at: ast.AST) -> list[ast.stmt]:
         names = dict.fromkeys(name for pair in flags for name in pair)

@@ -28,10 +28,10 @@ class Outliner(syntax.ScopeTransformer):
         """The variables that some outlined body assigns."""
 
     def outlined(self, stem: str, body: list[ast.stmt], at: ast.AST, *parameters: str) -> ast.FunctionDef:
-        assigned = syntax.bound_names(body)
+        name, assigned = self.fresh(stem), syntax.bound_names(body)
         self.shared |= assigned - self.globals
         body = [*declarations(assigned & self.globals, assigned - self.globals, at), *self.block(body)]
-        return syntax.definition(self.fresh(stem), syntax.parameters(*parameters), body, at)
+        return syntax.definition(name, syntax.parameters(*parameters), body, at)
 
     def call_with(self, name: str, at: ast.stmt, *arguments: Any) -> list[ast.stmt]:
         """Define the functions among the arguments, then call `_jst.name`."""

@@ -84,3 +84,8 @@ def is_users_function(x: Any) -> bool:
 def may_be_rewritten(function: FunctionType) -> bool:
     is_marked = getattr(function, "_not_to_static", None) is function
     return not is_marked and not function.__code__.co_filename.startswith(tuple(IGNORED_FILES))
+
+
+def is_static_function(x: Any) -> bool:
+    """Is it what `to_static` returns? That class is in a higher layer."""
+    return hasattr(type(x), "dygraph_function")

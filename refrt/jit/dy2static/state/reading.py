@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import builtins
 import sys
-from collections.abc import Iterator
-from functools import partial
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,12 +11,9 @@ from refrt.core import Scalar, Tensor
 from refrt.ir import Value, user_location
 from refrt.ir.location import is_users
 from refrt.jit.dy2static.errors import refusal, refuse
-from refrt.jit.dy2static.rewriting.source import nested_code
 from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, contents
 from refrt.jit.dy2static.state.guards import Miss
-from refrt.jit.dy2static.state.host import require_repeatable
 from refrt.jit.dy2static.state.journal import OVERRIDE
-from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND, Grown, Maybe, Poison, Text
 from refrt.jit.dy2static.state.tracer import Trace, current_trace
 
@@ -126,71 +119,6 @@ def use(x: Any) -> Any:
     return x
 
 
-def expose(x: Any) -> Any:
-    """`x`, for code that is not converted. That code may read or write anything that `x` leads to."""
-    if isinstance(x, Tensor) or is_atom(x):
-        return x
-    x, trace = use(x), current_trace()
-    if type(x) in (tuple, list) and any(type(item) is Maybe for item in x):
-        x = type(x)(map(settle, x))
-    seen, pending = {id(x): x}, [x]
-    while pending:
-        for found in _exposed_through(trace, pending.pop()):
-            if id(found) not in seen and not is_atom(found):
-                seen[id(found)] = found
-                pending.append(found)
-    return x
-
-
-def _exposed_through(trace: Trace, x: Any) -> Iterator[Any]:
-    """Guard and watch one object, and give those that it leads to."""
-    if isinstance(x, Tensor) or type(x) is Text:
-        return
-    if use(x) is not x:
-        refuse(
-            "Code that is not converted is given a value that is None on some runs.",
-            "test it with `is None` first",
-        )
-    require_repeatable(x, is_outsider=trace.is_outsider(x))
-    if type(x) in (MethodType, BuiltinFunctionType):
-        yield from (getattr(x, "__func__", None), x.__self__)
-    elif type(x) is partial:
-        yield from (guard_entry(trace, x, name, getattr(x, name)) for name in ("func", "args", "keywords"))
-    elif type(x) is FunctionType and not is_fixed(x):
-        yield from _variables_of(trace, x)
-    elif isinstance(x, type):
-        for cls in x.__mro__:
-            for name, member in vars(cls).items():
-                if is_users_function(
-                    function := getattr(member, "fget", getattr(member, "__func__", member))
-                ):
-                    trace.guards.note(member, f"vars({trace.guards.pin(cls).variable})[{name!r}]", name)
-                    yield trace.guards.pin(function).held
-                elif not name.startswith("_") and is_atom(member) and not is_fixed_class(cls):
-                    guard_entry(trace, trace.guards.pin(cls).held, name, member)
-    elif not is_fixed(x) and not isinstance(x, np.ndarray):
-        yield from _entries_of(trace, x)
-
-
-def is_fixed_class(cls: type) -> bool:
-    return str(cls.__module__).partition(".")[0] in ("builtins", "collections", "refrt", "numpy")
-
-
-def _entries_of(trace: Trace, x: Any) -> Iterator[Any]:
-    if hasattr(
-        type(x), "dygraph_function"
-    ):  # A converted function's cache is none of the program's business.
-        yield guard_entry(trace, x, "function", x.function)
-        return
-    if not isinstance(x, tuple):
-        trace.journal.watch(x)
-    if not isinstance(x, CONTAINERS):
-        guard_attributes(trace, x)
-    yield from contents(x).values()
-    if not is_fixed_class(type(x)) and type(x) is not CellType:
-        yield type(x)
-
-
 def guard_attributes(trace: Trace, x: Any) -> None:
     """Guard every attribute of an object from outside, and that it gains no others."""
     if not trace.is_outsider(x):
@@ -202,36 +130,6 @@ def guard_attributes(trace: Trace, x: Any) -> None:
         variable, path, _ = trace.guards.sources[id(x)]
         count = len(vars(x).keys() & items.keys())
         trace.guards.require(f"len(vars({variable})) == {count}", Miss(path, "without new attributes"))
-
-
-def _variables_of(trace: Trace, function: FunctionType) -> Iterator[Any]:
-    """The cells, defaults and globals of a function that will run as it is."""
-    if trace.is_outsider(function):
-        for cell in function.__closure__ or ():
-            trace.guards.pin(cell)
-    yield from function.__closure__ or ()
-    if not is_users_function(function):
-        return
-    yield from (guard_entry(trace, function, name, getattr(function, name)) for name in DEFAULTS)
-    names = {name for code in nested_code(function.__code__) for name in code.co_names}
-    for name in sorted(names & vars(builtins).keys() - function.__globals__.keys()):
-        guard_entry(trace, module_globals(trace, function.__globals__), name, UNBOUND)
-    pending, seen = [function.__globals__], set()
-    while pending:  # `np.random.rand` is three names, and we cannot tell which goes with which.
-        scope = module_globals(trace, pending.pop())
-        trace.journal.watch(scope)
-        for name in sorted(names & scope.keys()):
-            found = scope[name]
-            if not trace.journal.written.get(id(scope), {}).keys() & {name}:
-                trace.guards.note_entry(scope, name, original_contents(trace, scope).get(name, UNBOUND))
-            if not isinstance(found, ModuleType):
-                yield found
-            elif found not in seen:
-                seen.add(found)
-                pending.append(vars(found))
-
-
-DEFAULTS = ("__defaults__", "__kwdefaults__")
 
 
 def module_globals(trace: Trace, scope: dict[str, Any]) -> dict[str, Any]:

@@ -178,6 +178,8 @@ class Trace:
             )
             poison = Poison(problem, "copy it first with `clone()` or `copy()`", user_location())
             self.journal.override(other, poison)
+        if not self.journal.scopes:  # Nothing can undo this, so later writes need not look back again.
+            (affected or self.aliases).parents.pop(id(owner), None)
 
     def store(self, target: Tensor, new: Tensor) -> None:
         handle, old, value = self.handle(target), self.value(target), self.value(new)

@@ -11,9 +11,10 @@ from typing import Any
 from refrt.core import Tensor
 from refrt.core.grad_mode import GradMode, InGradMode
 from refrt.jit.dy2static.rewriting.convert import converted
+from refrt.jit.dy2static.state.exposing import DEFAULTS, expose
 from refrt.jit.dy2static.state.host import require_repeatable
 from refrt.jit.dy2static.state.kinds import is_fixed, is_users_function, may_be_rewritten
-from refrt.jit.dy2static.state.reading import DEFAULTS, expose, guard_attributes, guard_entry, is_grown, use
+from refrt.jit.dy2static.state.reading import guard_attributes, guard_entry, is_grown, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values.tensor_list import TensorList
 

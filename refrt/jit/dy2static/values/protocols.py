@@ -11,9 +11,10 @@ from typing import Any
 from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import ESCAPES, refuse
 from refrt.jit.dy2static.state.contents import CONTAINERS
-from refrt.jit.dy2static.state.kinds import is_fixed, is_users_function
+from refrt.jit.dy2static.state.exposing import expose
+from refrt.jit.dy2static.state.kinds import is_fixed, is_static_function, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND, Text
-from refrt.jit.dy2static.state.reading import consume, expose, is_grown, settle, use
+from refrt.jit.dy2static.state.reading import consume, is_grown, settle, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values.effects import catching
 from refrt.jit.dy2static.values.functions import convert_function
@@ -38,7 +39,7 @@ def _guard_member(cls: type, name: str) -> None:
     """Guard the function behind a method, a property or a converted method."""
     guards, member = current_trace().guards, vars(cls)[name]
     part = next((part for kind, part in _HOLDERS.items() if isinstance(member, kind)), "")
-    part = "function" if hasattr(type(member), "dygraph_function") else part
+    part = "function" if is_static_function(member) else part
     function = getattr(member, part) if part else member
     if type(function) is not FunctionType or is_fixed(function):
         return
