@@ -1,8 +1,13 @@
 """Choosing a device."""
 
-from refrt.core import devices
-from refrt.core.devices import get_device, set_device, synchronize
+from refrt.core import Tensor, devices
+from refrt.core.devices import set_device, synchronize
 from refrt.tensor.publishing import missing_names
+
+
+def get_device(input: Tensor | None = None) -> str | int:
+    """The default device's name; or the number of the GPU that holds `input`, -1 for the CPU."""
+    return devices.get_device() if input is None else -int(input.place.is_cpu_place())
 
 
 def is_compiled_with_cuda() -> bool:

@@ -8,7 +8,7 @@ from refrt.nn.layer.base import Layer
 from refrt.nn.layer.cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from refrt.nn.layer.common import Bilinear, Embedding, Identity, Linear, PReLU
 from refrt.nn.layer.containers import LayerDict, LayerList, ParameterDict, ParameterList, Sequential
-from refrt.nn.layer.conv import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose
+from refrt.nn.layer.conv import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D
 from refrt.nn.layer.norm import (
     BatchNorm,
     BatchNorm1D,
@@ -28,8 +28,8 @@ from refrt.nn.layer.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
-from refrt.tensor.publishing import missing_names
+from refrt.tensor import publishing
 
 globals().update(stateless.LAYERS)
 loss = stateless  # Older Paddle code says `nn.loss.MSELoss`.
-__getattr__ = missing_names(__name__)
+__getattr__ = publishing.missing_names(__name__)

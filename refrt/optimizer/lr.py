@@ -244,4 +244,9 @@ class ReduceOnPlateau(LRScheduler):
         super().step(epoch)
 
 
+__all__ = [
+    "CosineAnnealingDecay", "ExponentialDecay", "InverseTimeDecay", "LRScheduler", "LambdaDecay",
+    "LinearWarmup", "MultiStepDecay", "NaturalExpDecay", "NoamDecay", "PiecewiseDecay", "PolynomialDecay",
+    "ReduceOnPlateau", "StepDecay",
+]  # fmt: skip
 __getattr__ = missing_names(__name__)

@@ -1,6 +1,7 @@
 """Bad input gets a message that names the cause."""
 
 import inspect
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import refrt as p
 import refrt.nn.functional as F
 from refrt import nn
-from versus_paddle.signatures import exported, find
+from versus_paddle.signatures import OWNERS, exported, find
 
 x, image, ids = p.ones([2, 3]), p.ones([1, 2, 4, 4]), p.to_tensor([0, 1])
 
@@ -83,3 +84,9 @@ def test_a_batch_norm_that_fails_keeps_its_statistics():
     with pytest.raises(ValueError):
         layer(p.ones([2, 1, 4, 4]))
     assert layer._mean.tolist() == [0, 0, 0]
+
+
+def test_the_page_that_a_missing_name_points_to_lists_every_name():
+    page = set((Path(__file__).parents[2] / "docs" / "api.md").read_text().split())
+    owners = [owner for owner in OWNERS if owner != "optimizer.Optimizer"]
+    assert {path.rpartition(".")[2] for path in exported(owners)} <= page

@@ -10,12 +10,13 @@ from refrt.nn.functional.layouts import (
     as_plane,
     channels_first,
     in_format,
+    padded,
     paddings,
     per_axis,
     with_known_pads,
 )
 from refrt.ops import split_sizes, windows
-from refrt.tensor.sizes import Sizes, along, as_sizes, require_rank
+from refrt.tensor.sizes import Sizes, along, as_sizes, positions, require_rank, reshaped
 
 
 def _geometry(
@@ -74,6 +75,23 @@ def conv2d(
     dilation: Sizes = 1, groups: int = 1, data_format: str = "NCHW",
 ) -> Tensor:  # fmt: skip
     return _convolution(2, x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+@composite
+def conv3d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Any = 0,
+    dilation: Sizes = 1, groups: int = 1, data_format: str = "NCDHW",
+) -> Tensor:  # fmt: skip
+    """A 2-D convolution: each output depth is a sample, and the slices under the filter are channels."""
+    x, strides, pads, gaps, spans = _geometry(3, x, weight, stride, padding, dilation, data_format)
+    x, pads = with_known_pads(padded(x, 2, *pads[0]), [(0, 0), *pads[1:]])
+    (batch, channels, length, height, width), taps = x.shape, weight.shape[2]
+    depth = (length - spans[0]) // strides[0] + 1
+    require(depth > 0, ValueError(f"the filter {weight.type} is too deep for {x.type}"))
+    slices = x[:, :, positions(depth, 0, 2) * strides[0] + positions(taps) * gaps[0]]
+    planes = reshaped(slices.transpose(1, 2), [batch * depth, channels * taps, height, width])
+    y = conv2d(planes, weight.flatten(1, 2), bias, strides[1:], pads[1:], gaps[1:], groups)
+    return in_format(reshaped(y, [batch, depth, *y.shape[1:]]).transpose(1, 2), data_format)
 
 
 def _transposed(

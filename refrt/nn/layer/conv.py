@@ -47,7 +47,7 @@ class Direct(Convolution):
         self._set_up(
             in_channels, out_channels, kernel_size, groups, weight_attr, bias_attr if bias else False
         )
-        data_format, self._border = data_format or ("NCL", "NCHW")[self._axes - 1], None
+        data_format, self._border = data_format or ("NCL", "NCHW", "NCDHW")[self._axes - 1], None
         if one_of(padding_mode, ("zeros", "reflect", "replicate", "circular"), "padding_mode") != "zeros":
             if isinstance(padding, str):
                 raise ValueError(
@@ -75,6 +75,10 @@ class Conv1D(Direct):
 
 class Conv2D(Direct):
     _axes, _function = 2, staticmethod(F.conv2d)
+
+
+class Conv3D(Direct):
+    _axes, _function = 3, staticmethod(F.conv3d)
 
 
 class Transposed(Convolution):
