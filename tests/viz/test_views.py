@@ -68,7 +68,7 @@ def test_joint_pairs_each_saved_value_and_adds_up_their_sizes(tiny):
 
 
 def test_pruning_marks_what_the_passes_drop(tiny):
-    ((before, after, *_),) = prunings(tiny.stages["split"])
+    ((before, after),) = prunings(tiny.stages["split"])
     assert [(box.kind, name(box)) for box in before.root.boxes if box.mark] == [
         ("input", "h"),
         ("op", "max"),

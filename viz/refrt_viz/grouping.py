@@ -12,7 +12,7 @@ from itertools import groupby, islice
 from os.path import commonprefix
 
 from refrt_viz import wording
-from refrt_viz.diagram import Box, Diagram, Frame, Item, Row, within
+from refrt_viz.diagram import Box, Diagram, Frame, Item, Row, Wire, within
 
 LONGEST_PERIOD = 400
 """In items, each of which may be a whole Layer."""
@@ -62,7 +62,7 @@ def merge_repeats(diagram: Diagram) -> None:
 
 def _add_entrances(diagram: Diagram, chains: list[Frame]) -> None:
     """Give each block of a sequence its own input, or a skip connection would seem to span them all."""
-    incoming, rewired = diagram.incoming(), {}
+    incoming, rewired = diagram.incoming(), dict[int, Wire]()
     for frame in chains:
         inside = dict.fromkeys(frame.boxes)
         entering = [wire for box in inside for wire in incoming[box] if wire.source not in inside]

@@ -15,8 +15,6 @@ from refrt_viz.sketch import Sketch
 class Pruning(NamedTuple):
     before: Diagram
     after: Diagram
-    label: str
-    layer: str
 
 
 def prunings(program: Program) -> list[Pruning]:
@@ -38,7 +36,7 @@ def prunings(program: Program) -> list[Pruning]:
             )
             for when in ("before", "after")
         )
-        found.append(Pruning(before, after, node.op.label, node.location.layer))
+        found.append(Pruning(before, after))
     return found
 
 

@@ -40,7 +40,9 @@ class Sketch:
         self.saved_arguments = _numbered(program.arguments("saved"))
         self.saved_results = _numbered(program.results("saved"))
         read = {operand for node in program.body.nodes for operand in node.operands}
-        self.only_saved = set(self.saved_results).difference(read, *map(program.results, ("output", "state")))
+        self.only_saved = set(self.saved_results).difference(
+            read, program.results("output"), program.results("state")
+        )
         self.shows_gradients = shows_gradients and any(not x.stop_gradient for x in program.body.arguments)
 
     def diagram(self) -> Diagram:
@@ -117,8 +119,8 @@ class Sketch:
         self.feed(box, operands, names_constants=False)
         for result in node.results:
             self.made_by[result] = box
-        shown = [result for result in node.results if result.name or result not in self.only_saved]
-        results = [Row("result", result.name, str(result.type)) for result in shown or node.results[:1]]
+        listed = [result for result in node.results if result.name or result not in self.only_saved]
+        results = [Row("result", result.name, str(result.type)) for result in listed or node.results[:1]]
         if len(results) > MOST_RESULT_ROWS:
             results[MOST_RESULT_ROWS - 1 :] = [Row("note", f"… {len(results)} results")]
         box.rows += results

@@ -126,7 +126,7 @@ def pylayer_view(subject: Lowered | Program) -> View:
     found = prunings(split(_lowered(subject).traced)[0])
     if not found:
         raise NothingToDraw(f"{_forward(subject).name} calls no PyLayer.")
-    diagrams = [diagram for pruning in found for diagram in (pruning.before, pruning.after)]
+    diagrams = [diagram for pruning in found for diagram in pruning]
     note = (
         "The backward program already has its own copy of the backward region,\n"
         "so a dropped operand still gets its gradient."
