@@ -8,12 +8,12 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from refrt.oracle import shrinking
 from refrt.oracle.backend import TIMEOUT, Backend, Unsupported, arithmetic_of, find_backend
 from refrt.oracle.blame import Blame, blame_alone, blame_in_place
 from refrt.oracle.case import Case
 from refrt.oracle.judge import Judge, Outcome
 from refrt.oracle.report import Finding, Report
+from refrt.oracle.shrinking import Shrunk, shrink_case
 from refrt.oracle.truth import TWINS
 from refrt.oracle.worker import Isolated
 
@@ -94,20 +94,24 @@ class Checker:
         if blame is None and outcome.failure("wrong value") and judge.twins(case) < TWINS:
             judge.is_thrifty = False  # From here on, all rests on the whole program's tolerance.
             outcome = judged()
-        if (symptom := outcome.failure()) and blame is None:
-            blame = blame_in_place(judge, case, symptom)
-        report.checked.append(stage)
-        known = {(call.node.name, call.node.location) for call in report.close_calls}
-        report.close_calls += (c for c in outcome.close_calls if (c.node.name, c.node.location) not in known)
-        report.is_undecided |= outcome.is_undecided
-        report.worst = max(report.worst, outcome.worst)
+        report.note(stage, outcome)
+        symptom = outcome.failure()
         if blame:
-            smallest = shrinking.shrink(judge, blame) if self.shrink else (blame.case, blame.failure)
-            report.finding = Finding(
-                stage, case, blame.node, blame.trail, *smallest, symptom, judge.own_gradients
-            )
-        elif symptom:
-            report.finding = Finding(stage, case, None, (), case, symptom, symptom, judge.own_gradients)
+            shrunk = shrink_case(judge, blame) if self.shrink else Shrunk(blame.case, blame.failure, False)
+        elif symptom is None:
+            return
+        elif blame := blame_in_place(judge, case, symptom):
+            must_shrink = self.shrink or outcome.close_calls
+            shrunk = shrink_case(judge, blame) if must_shrink else Shrunk(blame.case, blame.failure, False)
+            # The twins try only some ways of taking many close calls. If every node is right by
+            # itself, and the difference cannot be had without a close call, then that is its cause.
+            if shrunk.is_minimal and judge.truth(judge.defining(shrunk.case)).close_calls:
+                report.is_undecided = True
+                return
+        else:
+            shrunk = Shrunk(case, symptom, False)
+        node, trail = blame[:2] if blame else (None, ())
+        report.finding = Finding(stage, case, node, trail, *shrunk[:2], symptom, judge.own_gradients)
 
     def wrong_alone(self, judge: Judge, case: Case, outcome: Outcome) -> Blame | None:
         if symptom := outcome.failure():

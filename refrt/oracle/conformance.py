@@ -47,7 +47,7 @@ CASES = (
 
 
 def conformance_case(name: str, dtype: str = "float32") -> Generated:
-    """One of `CASES`."""
+    """One of `CASES`. Raises `Unsupported` for the few that float16 cannot have."""
     if name not in CASES:
         raise ValueError(f"the conformance suite has no case {name!r}")
     recipe, _, variant = name.partition("-")
@@ -69,7 +69,7 @@ def conformance_case(name: str, dtype: str = "float32") -> Generated:
         trips = [array for array in generated.arrays if array.dtype.kind == "i" and not array.ndim]
         if (0 in sizes if variant == "empty" else max(sizes) > 1) and all(count > 1 for count in trips):
             return generated
-    raise AssertionError(f"no operands suit {name}")
+    raise Unsupported(f"{name} is not defined for {dtype}")
 
 
 def lacking(backend: Backend, dtype: str) -> set[str]:
@@ -107,7 +107,10 @@ def conformance_tests(
     @pytest.mark.parametrize("dtype", dtypes)
     @pytest.mark.parametrize("name", CASES)
     def test_conformance(name: str, dtype: str) -> None:
-        generated = conformance_case(name, dtype)
+        try:
+            generated = conformance_case(name, dtype)
+        except Unsupported as reason:
+            pytest.skip(str(reason))
         report = checker().check(generated.case)
         if report.verdict == "unsupported":
             pytest.skip(report.declined["forward"])

@@ -111,7 +111,7 @@ class Writer:
         try:
             expression = recipe(Draw(scope))
             value = eval(expression, self.module, scope.values)
-        except (ArithmeticError, IndexError, ValueError):
+        except (ArithmeticError, IndexError, TypeError, ValueError):
             return None
         if name is None:
             array = value.numpy()

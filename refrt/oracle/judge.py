@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from refrt.ir import TensorType, Value
+from refrt.ir import Program, TensorType, Value
 from refrt.oracle.backend import Backend, Crash, Hang, Unsupported, arithmetic_of, fitted
 from refrt.oracle.case import Case
 from refrt.oracle.estimate import Estimate, distance
@@ -60,25 +61,34 @@ class Judge:
         if self.own_gradients and not case.is_differentiable:
             return Outcome()
         program, defining = fitted(case.program, self.backend), self.defining(case)
-        truth = self.truth(defining, limit)
+        if self.twins(defining) < TWINS:  # For a large program it pays to do both at once.
+            with ThreadPoolExecutor(1) as thread:
+                pending = thread.submit(self.truth, defining, limit)
+                answer, truth = self.ask(case, program, defining.arrays), pending.result()
+        else:  # The truth comes first, so that no backend is given a loop without end.
+            truth, answer = self.truth(defining, limit), self.ask(case, program, defining.arrays)
+        if not isinstance(answer, Failure):
+            return self.assess(defining, answer, truth)
+        if answer.kind == "error" and any(result.is_moot for result in truth.results):
+            return Outcome([], truth.close_calls, is_undecided=True)  # On the other path, shapes may not fit.
+        return Outcome([answer])
+
+    def ask(self, case: Case, program: Program, arrays: Sequence[np.ndarray]) -> Any:
+        """The backend's results, or the `Failure` that it met instead."""
         # Copies, since a backend that writes to its inputs must not spoil the next trial.
-        arrays, count = [array.copy() for array in defining.arrays], len(case.arrays)
+        arrays, count = [array.copy() for array in arrays], len(case.arrays)
         try:
             if self.own_gradients:
-                outputs = self.backend.gradients(program, arrays[:count], arrays[count:])
-            elif case.model and self.backend.reads_files:
-                outputs = self.backend.run_model(case.model, arrays[: len(program.arguments("input"))])
-            else:
-                outputs = self.backend.run(program, arrays)
+                return self.backend.gradients(program, arrays[:count], arrays[count:])
+            if case.model and self.backend.reads_files:
+                return self.backend.run_model(case.model, arrays[: len(program.arguments("input"))])
+            return self.backend.run(program, arrays)
         except Unsupported:
             raise
+        except (Crash, Hang) as error:
+            return Failure("crash" if isinstance(error, Crash) else "hang", str(error))
         except Exception as error:
-            if isinstance(error, Crash | Hang):
-                return Outcome([Failure("crash" if isinstance(error, Crash) else "hang", str(error))])
-            if any(result.is_moot for result in truth.results):  # On the other path, shapes may not fit.
-                return Outcome([], truth.close_calls, is_undecided=True)
-            return Outcome([Failure("error", describe(error))])
-        return self.assess(defining, outputs, truth)
+            return Failure("error", describe(error))
 
     def defining(self, case: Case) -> Case:
         """The case whose results the backend has to match."""

@@ -16,7 +16,7 @@ from refrt.ir.printer import print_attribute
 from refrt.ops.control import Composite, If, While
 from refrt.oracle.backend import Backend
 from refrt.oracle.case import Case, is_copy, own_nodes
-from refrt.oracle.judge import Failure
+from refrt.oracle.judge import Failure, Outcome
 from refrt.oracle.truth import CloseCall
 from refrt.oracle.walking import Trail, Turn
 
@@ -118,6 +118,13 @@ class Report:
     is_undecided: bool = False
     worst: float = 0.0
     """The largest error among the results that agree, as a fraction of its tolerance."""
+
+    def note(self, stage: str, outcome: Outcome) -> None:
+        self.checked.append(stage)
+        known = [call.node for call in self.close_calls]  # A backward program repeats the forward's.
+        self.close_calls += (c for c in outcome.close_calls if not any(is_copy(c.node, k) for k in known))
+        self.is_undecided |= outcome.is_undecided
+        self.worst = max(self.worst, outcome.worst)
 
     @property
     def excuse(self) -> str | None:

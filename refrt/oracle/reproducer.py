@@ -69,7 +69,10 @@ def export_suite(folder: StrPath, names: Sequence[str] = CASES, dtype: str = "fl
     _make_empty(Path(folder))
     arithmetic = Arithmetic()
     for name in names:
-        generated = conformance_case(name, dtype)
+        try:
+            generated = conformance_case(name, dtype)
+        except Unsupported:
+            continue
         cases = {name: (case := generated.case.plain(arithmetic))}
         if case.is_differentiable:
             cases[f"{name}-gradient"] = case.backward(case.seeds(arithmetic))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,13 +24,20 @@ MAX_SECONDS = 30.0
 Candidates = Iterator[Callable[[], Case]]
 
 
-def shrink(judge: Judge, blame: Blame) -> tuple[Case, Failure]:
+class Shrunk(NamedTuple):
+    case: Case
+    failure: Failure
+    is_minimal: bool
+    """False if the trials or the time ran out."""
+
+
+def shrink_case(judge: Judge, blame: Blame) -> Shrunk:
     shrinker = _Shrinker(judge, blame)
     for candidates in (shrinker.fewer_nodes, shrinker.smaller_sizes, shrinker.fewer_nodes):
         while any(map(shrinker.accepts, candidates())):
             pass
     any(map(shrinker.accepts, shrinker.rounder_numbers()))
-    return shrinker.case, shrinker.failure
+    return Shrunk(shrinker.case, shrinker.failure, not shrinker.is_spent)
 
 
 class _Shrinker:
@@ -41,9 +49,13 @@ class _Shrinker:
         # An edit can make a loop endless.
         self.limit = 1000 + 20 * sum(1 for _ in visits(self.case.program.body, self.case.arrays))
 
+    @property
+    def is_spent(self) -> bool:
+        return self.trials >= MAX_TRIALS or time.monotonic() > self.deadline
+
     def accepts(self, make: Callable[[], Case]) -> bool:
         """Take the candidate if it fails the same way, and still has the blamed node: it must not drift."""
-        if self.trials >= MAX_TRIALS or time.monotonic() > self.deadline:
+        if self.is_spent:
             return False
         try:
             case = make()

@@ -30,7 +30,8 @@ class CloseCall(NamedTuple):
     elements: int
 
     def __str__(self) -> str:
-        where = f" on line {self.node.location.line}" if self.node.location.line else ""
+        _, line, function, layer = self.node.location
+        where = f" on line {line}" if line else f" in {layer or function}" if function else ""
         count = f" ({self.elements} elements)" if self.elements > 1 else ""
         return ", ".join([f"{self.node.name}{where}{count}", *map(str, reversed(self.trail))])
 

@@ -6,6 +6,7 @@ import pytest
 import refrt as paddle
 import refrt.nn.functional as F
 from op_samples import SAMPLES, sample
+from planted_faults import FAULTS, Planted, case_of
 from refrt import oracle
 from refrt.ops.lists import Items
 from refrt.ops.reductions import Sum
@@ -141,6 +142,13 @@ def test_tolerances_do_not_explode_with_depth():
     assert check(deep, *inputs, backend=off, every_node=False).finding.symptom is not None
 
 
+def test_a_large_program_gets_a_second_look(monkeypatch):
+    monkeypatch.setattr("refrt.oracle.judge.LARGE", 0)
+    fault = FAULTS["multiply then exp"]
+    assert check(case_of(fault.model), backend=Sloppy()).verdict == "agrees"
+    assert check(case_of(fault.model), backend=Planted(fault)).finding.cause == "fusion"
+
+
 def test_cancellation_is_not_blamed_on_the_next_op():
     def cancels(x):
         return paddle.exp(((x + 1e4) - 1e4) * 5)
@@ -220,6 +228,17 @@ def test_a_close_call_excuses_only_its_own_elements():
 
     report = check(compares, PARTS, backend=Replacing(less_than=lambda a, b: a > b), every_node=False)
     assert report.finding.symptom.element == (1,)
+
+
+def test_ties_that_rounding_makes_are_no_fault():
+    def saturated(x):
+        y = paddle.tanh(x)
+        ties = (y == y.max()).astype("float32")
+        return ties / ties.sum()
+
+    x = np.float32([11, 12, *np.linspace(7, 7.5, 200)])
+    report = check(saturated, x, backend="reference", gradients=False)
+    assert report.verdict == "too close to call"
 
 
 def test_counting_in_floats_is_exact():
