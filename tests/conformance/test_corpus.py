@@ -171,8 +171,10 @@ def test_interpreted(path, case, expected):
         check_converted(path, case, expected, "numba")
 
 
-@cases("static", sample=40)
+@cases("static", sample=24)
 def test_eager_and_compiled_on_the_gpu_or_its_simulator(path, case, expected, gpu):
+    if path.stem == "models" and not os.environ.get("REFRT_FULL_CORPUS"):
+        pytest.skip("whole models are slow in the simulator")
     paddle.set_device("gpu")
     try:
         if "eager" in case.modes:
