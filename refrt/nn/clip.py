@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from refrt import tensor
 from refrt.core import Tensor
 
 
@@ -34,9 +35,8 @@ class ClipGradByNorm(ClipRule):
     def __init__(self, clip_norm: float) -> None:
         self.clip_norm = float(clip_norm)
 
-    def _factor(self, squares: Any) -> Any:
-        norm = squares**0.5
-        return self.clip_norm / norm.maximum(self.clip_norm) if isinstance(norm, Tensor) else 1.0
+    def _factor(self, squares: Tensor) -> Tensor:
+        return self.clip_norm / squares.sqrt().maximum(self.clip_norm)
 
     def clipped(self, gradient: Tensor, survey: Any) -> Tensor:
         return gradient * self._factor((gradient * gradient).sum())
@@ -46,11 +46,12 @@ class ClipGradByGlobalNorm(ClipGradByNorm):
     """Scale all gradients alike, so that together they are no longer than `clip_norm`."""
 
     def survey(self, parameters: Sequence[Tensor]) -> Any:
-        squares = parameters[0].new_zeros([], dtype="float32") if parameters else 0.0
+        dtype = "float64" if "float64" in [parameter.dtype.name for parameter in parameters] else "float32"
+        squares = tensor.zeros([], dtype)
         for parameter in parameters:
             if parameter.grad is None:
                 continue
-            gradient = parameter.grad.astype("float32")
+            gradient = parameter.grad.astype(dtype)
             squares = squares + (gradient * gradient).sum()
         return self._factor(squares)
 
