@@ -23,12 +23,12 @@ from types import ModuleType
 from typing import Any
 
 import course
-import jupytext
 
 from refrt_viz import Picture
 
 FOLDER = Path(__file__).resolve().parent
 CHAPTERS = sorted(FOLDER.glob("[0-9][0-9]_*.py"))
+CELL = re.compile(r"# %%(?P<is_prose> \[markdown\])?\n(?P<source>.*?)\n+(?=# %%|\Z)", re.DOTALL)
 TEMPORARY = re.escape(os.path.join(tempfile.gettempdir(), "tmp")) + r"\w+"
 LOCAL_FOLDERS = re.compile(f"({re.escape(str(FOLDER))}|{TEMPORARY}){re.escape(os.sep)}")
 
@@ -43,13 +43,12 @@ class Page:
         sys.modules["__main__"] = main = ModuleType("__main__")
         self.names: dict[str, Any] = vars(main)
         course.show = self.show
-        text, position = chapter.read_text("utf-8"), 0
-        for cell in jupytext.reads(text, "py:percent").cells:
-            if cell.cell_type == "markdown":
-                self.blocks.append(cell.source)
+        text = chapter.read_text("utf-8")
+        for cell in CELL.finditer(text):
+            if cell["is_prose"]:
+                self.blocks.append(cell["source"].removeprefix('"""\n').removesuffix('\n"""'))
             else:
-                position = text.index(cell.source, position)
-                self.run(cell.source, lines_before=text.count("\n", 0, position))
+                self.run(cell["source"], lines_before=text.count("\n", 0, cell.start("source")))
         self.blocks.append(self.footer())
 
     def run(self, source: str, lines_before: int) -> None:

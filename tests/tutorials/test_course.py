@@ -61,6 +61,17 @@ def test_a_changed_output_picture_or_solution_is_noticed(tmp_path):
         assert complaint in run.stdout
 
 
+@each_chapter
+def test_the_notebook_has_the_same_cells_as_the_page(chapter):
+    import jupytext
+
+    cells = jupytext.read(chapter).cells
+    page = chapter.with_suffix(".md").read_text("utf-8")
+    code = re.findall(r"^```python\n(.*?)\n```$", page, re.DOTALL | re.MULTILINE)
+    assert [cell.source for cell in cells if cell.cell_type == "code"] == code
+    assert all(cell.source in page for cell in cells)
+
+
 def test_a_chapter_runs_in_jupyter_and_converts_functions_from_cells(monkeypatch, tmp_path):
     import jupytext
     from nbclient import NotebookClient
