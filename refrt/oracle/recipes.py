@@ -62,6 +62,12 @@ def _batch_norm(d: Draw) -> str:
     return f"F.batch_norm({x}, {d.new(n)}.detach(), {d.new(n)}.detach().abs() + 0.5, {d.new(n)}, {d.new(n)})"
 
 
+def _broadcast(d: Draw) -> str:
+    """One operand is stretched along an axis that may lie anywhere, and is on either side."""
+    operands = [d.ranked(2, 3, 4), d.new(*d.along(1))][:: d.pick(1, -1)]
+    return f" {d.pick('+', '-', '*')} ".join(operands)
+
+
 def _slice(d: Draw) -> str:
     x, start = d.row, d.between(0, d.length // 2)
     window = d.pick(f"{start}:", f":{start + 1}", f"{start}::2", "::-1", "-1", "1:-1")
@@ -103,6 +109,7 @@ RECIPES: dict[str, Recipe] = {
     "add": lambda d: f"{d.x} + {d.y}",
     "subtract": lambda d: f"{d.x} - {d.y}",
     "multiply": lambda d: f"{d.x} * {d.y}",
+    "broadcast": _broadcast,
     "divide": lambda d: f"{d.x} / {d.divisor}",
     "scale": lambda d: f"{d.x} * {d.number} + {d.number}",
     "pow": lambda d: f"{d.positive} ** {d.pick(-1.0, 0.5, 2.0, 1.7, f'{d.y}.tanh()')}",
@@ -148,5 +155,5 @@ RECIPES: dict[str, Recipe] = {
 }
 # fmt: on
 
-COMMON = "add", "subtract", "multiply", "scale", "sum", "matmul", "where", "transpose", "reshape", "slice"
+COMMON = "add", "broadcast", "broadcast", "multiply", "scale", "sum", "matmul", "where", "transpose", "slice"
 """These are drawn more often, as they are in real programs."""

@@ -2,8 +2,8 @@
 
 import json
 import os
+import runpy
 import shlex
-import subprocess
 import sys
 import threading
 import time
@@ -224,11 +224,12 @@ def test_the_reproducers_test_fails_until_the_fault_is_fixed(folder):
     with pytest.raises(FileExistsError):
         oracle.write_reproducer(report, "found")
 
-    command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:hypothesispytest", str(path)]
-    assert "wrong value in tanh" in subprocess.run(command, capture_output=True, text=True).stdout
+    test = runpy.run_path(str(path / "test_found.py"))["test_reproducer"]
+    with pytest.raises(AssertionError, match="wrong value in tanh"):
+        test()
     source = folder / "hasty.py"
     source.write_text(source.read_text().replace("operands[0].clip(-1, 1)", "np.tanh(operands[0])"))
-    assert subprocess.run(command, capture_output=True).returncode == 0
+    test()
 
 
 @pytest.mark.parametrize(
