@@ -99,6 +99,8 @@ def _reverse_region(
     with builder.inside() as backward:
         sources = [argument for argument, is_wanted in zip(forward.arguments, wanted) if is_wanted]
         totals = reverse(builder, forward.nodes, zip(forward.results, arrived), sources)
+    if isinstance(node.op, Composite) and residuals.is_cheap_to_recompute(node):
+        residuals.recompute(builder, node, backward)
     residuals.redirect(backward, forward, partial(residuals.as_result, node, forward))
     return backward, [totals.get(argument) for argument in forward.arguments]
 

@@ -11,13 +11,15 @@ from contextlib import contextmanager
 
 from refrt.ir import Builder, ListType, Node, Region, Value
 from refrt.ops.control import If
+from refrt.ops.layout import Size
 from refrt.ops.lists import LIST_APPEND, EmptyList
-from refrt.ops.pointwise import ADD
+from refrt.ops.pointwise import ADD, Pointwise
 from refrt.passes.structure import blank, literal, literal_of
 
 
 def redirect(backward: Region, forward: Region, outside: Callable[[Value], Value]) -> None:
     """Replace each forward value that `backward` reads by `outside(value)`. Constants are simply copied."""
+    move_sizes(backward, forward)
     replacements: dict[Value, Value] = {}
 
     def replaced(value: Value) -> Value:
@@ -30,6 +32,36 @@ def redirect(backward: Region, forward: Region, outside: Callable[[Value], Value
     for node in list(backward.nodes):
         node.operands = [replaced(operand) for operand in node.operands]
     backward.results = [replaced(result) for result in backward.results]
+
+
+def move_sizes(backward: Region, forward: Region) -> None:
+    """Ask for a size where the tensor is, so that the number is saved and not the tensor."""
+    moved = [
+        node for node in backward.nodes if isinstance(node.op, Size) and node.operands[0].region is forward
+    ]
+    for node in moved:
+        node.results[0].region = forward
+    forward.nodes += moved
+    backward.nodes = [
+        node for node in backward.nodes if not node.results or node.results[0].region is not forward
+    ]
+
+
+def is_cheap_to_recompute(call: Node) -> bool:
+    """A pointwise chain, such as `gelu`, fuses into its gradient. Saving it costs a tensor a step."""
+    return all(isinstance(node.op, Pointwise) or node.op.is_constant for node in call.regions[0].nodes)
+
+
+def recompute(builder: Builder, call: Node, backward: Region) -> None:
+    """Start `backward` with a copy of the call's body, so that it needs only the call's operands."""
+    (forward,), rest, backward.nodes = call.regions, backward.nodes, []
+    values = dict(zip(forward.arguments, call.operands))
+    with builder.inside(backward):
+        for node in forward.nodes:
+            values.update(zip(node.results, builder.copy(node, [values[x] for x in node.operands]).results))
+    for node in rest:
+        node.operands = [values.get(operand, operand) for operand in node.operands]
+    backward.nodes += rest
 
 
 def as_result(node: Node, region: Region, value: Value) -> Value:

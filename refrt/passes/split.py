@@ -16,6 +16,7 @@ from refrt.ops.control import CONDITION
 from refrt.passes.backward import reverse
 from refrt.passes.cotangents import Cotangent, absent, flag
 from refrt.passes.dead_code import remove_dead_code
+from refrt.passes.residuals import move_sizes
 from refrt.passes.rewrite import Rewriter
 from refrt.passes.simplify import Simplifier
 from refrt.passes.structure import literal, literal_of
@@ -43,6 +44,7 @@ def split(program: Program) -> tuple[Program, Program | None]:
         _emit_gradients(builder, forward, outputs, list(map(Cotangent, gradients, flags)))
 
     # What the backward nodes read from the forward ones is exactly what has to be saved.
+    move_sizes(backward, forward)
     own = len(backward.arguments)
     captured = builder.close(backward)
     for argument in backward.arguments:

@@ -190,3 +190,10 @@ def test_pylayer_forward_may_update_a_buffer():
     converted(x).sum().backward()
     assert_same((peak, x.grad), (x.max(), paddle.full([3], 3.0)))
     verify_all(converted)
+
+
+def test_only_what_the_gradient_needs_is_saved():
+    lowered = to_static(lambda x: nn.functional.gelu(x).sum()).lower(tensor(POS))
+    assert lowered.forward.results("saved") == lowered.forward.arguments("input")
+    lowered = to_static(lambda x: (x * 2).sum()).lower(paddle.static.InputSpec([None]))
+    assert {str(value.type) for value in lowered.forward.results("saved")} == {"i64[]"}
