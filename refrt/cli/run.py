@@ -16,6 +16,7 @@ from refrt.cli.options import device_option
 from refrt.cli.target import open_model, read_inputs
 from refrt.formats.storing import replace_files
 from refrt.ir import TensorType, Type, Value
+from refrt.jit.loading import LoadedMethod
 
 
 @click.command("run")
@@ -23,7 +24,7 @@ from refrt.ir import TensorType, Type, Value
 @click.option(
     "--inputs",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="An .npz file with one array per input, by name or as arr_0, arr_1, ...  [default: seeded random numbers]",
+    help="An .npz file with the inputs, by name or as arr_0, arr_1, ...  [default: seeded random numbers]",
 )
 @click.option(
     "-o", "--output", type=OutputFile(), help="Write the outputs to this .npz file as arr_0, arr_1, ..."
@@ -36,7 +37,7 @@ def command(model: str, inputs: Path | None, output: Path | None, backend: str, 
     MODEL is a prefix, a .json file, or a folder that holds one model.
     """
     layer = open_model(model).static
-    if not isinstance(layer.forward, refrt.jit.StaticFunction):
+    if not isinstance(layer.forward, LoadedMethod):
         raise BadInput(f"{model} has no `forward` method.")
     if output and inputs and output.exists() and output.samefile(inputs):
         raise BadInput(f"the outputs would overwrite the inputs in {inputs}.")

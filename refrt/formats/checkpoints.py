@@ -111,7 +111,7 @@ def load(path: StrPath | IO[bytes], *, return_numpy: bool = False, keep_name_tab
 
 
 def _restored(loaded: Any, return_numpy: bool) -> Any:
-    """A tensor is a pair of a name and an array. As in Paddle, bare arrays count only if there is no such pair."""
+    """A tensor is a name paired with an array. As in Paddle, bare arrays count only if no pair is found."""
     pairs = []
 
     def named(x: Any) -> Any:

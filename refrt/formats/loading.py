@@ -69,7 +69,7 @@ def read_model(path: StrPath, with_extras: bool = True) -> Model:
             "save"
         ):
             raise ModelError(
-                f"{files_of(prefix, name)[0]}: it was not saved together with {files_of(prefix, first)[0].name}; "
+                f"{files_of(prefix, name)[0]}: it was not saved with {files_of(prefix, first)[0].name}; "
                 "a save may have been interrupted"
             )
     return model
@@ -139,7 +139,7 @@ def find_prefix(path: Path) -> Path:
         raise FileNotFoundError(f"{path} holds no saved model")
     if Path(f"{path}.pdmodel").is_file():
         raise ModelError(
-            f"{path}.pdmodel: it is in the format of Paddle 2, and refrt reads the .json programs of Paddle 3; "
+            f"{path}.pdmodel: it is a program of Paddle 2, and refrt reads the .json programs of Paddle 3; "
             "export the model again with Paddle 3"
         )
     raise FileNotFoundError(f"there is no saved model at {path}: {files_of(path)[0]} does not exist")

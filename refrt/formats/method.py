@@ -38,7 +38,7 @@ class Method:
         return [structure.build(held, inputs) for _, held in self.arguments]
 
     def inputs_among(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
-        """A call passes just the input tensors, as in Paddle, or arguments like those of the saved function."""
+        """A call passes just the input tensors, as in Paddle, or arguments like the saved function's."""
         declared = self.document.inputs
         if not kwargs and len(args) == len(declared) and all(isinstance(x, Tensor) for x in args):
             found = dict(enumerate(args))

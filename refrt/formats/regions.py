@@ -46,7 +46,8 @@ def branch(
 ) -> list[Value]:
     if (known := literal_of(condition)) is not None:
         return then() if known else otherwise()
-    at, regions = builder.location, []
+    at = builder.location
+    regions: list[Region] = []
     for arm, other in ((then, otherwise), (otherwise, then)):
         try:
             with builder.inside() as region:
@@ -129,7 +130,7 @@ def _conformed(builder: Builder, value: Value, type: Type) -> Value:
 def without_backward(
     builder: Builder, label: str, inputs: list[Value], forward: Arm, problem: str
 ) -> list[Value]:
-    """A PyLayer whose backward raises. Its results look differentiable, so that nobody trains on in silence."""
+    """A PyLayer whose backward raises. Its results look differentiable, so no gradient is lost in silence."""
     at, grad_enabled = builder.location, builder.grad_enabled
     graded = [k for k, x in enumerate(inputs) if grad_enabled and not x.stop_gradient]
     with builder.inside() as region:

@@ -23,6 +23,7 @@ _HEADER = struct.Struct("<IQIi")
 """Three zeros (two versions and a count of LoD levels), then the length of the description."""
 _DTYPE_FIELD, _SIZE_FIELD = 0x08, 0x10
 _LONGEST_DESCRIPTION = 1024
+_ALIGNMENT = 64
 
 
 def read_weights(path: Path, types: Mapping[str, Type]) -> dict[str, np.ndarray]:
@@ -32,6 +33,8 @@ def read_weights(path: Path, types: Mapping[str, Type]) -> dict[str, np.ndarray]
         refuse_lfs_pointer(file.read(len(LFS_POINTER)))
         file.seek(0)
         length = path.stat().st_size
+        # One block gets huge pages, and page faults are most of the cost of reading.
+        free = np.empty(length + _ALIGNMENT * len(types), np.uint8)
         for name in sorted(types):
             found = _read_type(file, name)
             if not types[name].admits(found):
@@ -39,11 +42,13 @@ def read_weights(path: Path, types: Mapping[str, Type]) -> dict[str, np.ndarray]
                     f"it has {found} where the program needs `{name}`, a {types[name]}; "
                     "these are the weights of another model"
                 )
-            missing = (found.size or 0) * found.dtype.itemsize - (length - file.tell())
-            if missing > 0:
+            size = (found.size or 0) * found.dtype.itemsize
+            if (missing := size - (length - file.tell())) > 0:
                 raise ValueError(f"it is truncated: `{name}` lacks {missing:,} bytes")
-            array = arrays[name] = np.empty(found.shape, found.dtype)  # type: ignore[arg-type]
-            file.readinto(_bytes_of(array))
+            free = free[-free.ctypes.data % _ALIGNMENT :]
+            file.readinto(free[:size].data)
+            array, free = free[:size].view(found.dtype).reshape(found.shape), free[size:]  # type: ignore[arg-type]
+            arrays[name] = array
             if array.dtype.kind == "b" and _bytes_of(array).max(initial=0) > 1:
                 raise ValueError(f"`{name}` holds bools that are neither 0 nor 1")
         if extra := length - file.tell():

@@ -1,4 +1,4 @@
-"""A trace for saving. What is otherwise Python code, building the result and making the writes, becomes data."""
+"""A trace for saving. Building the result and making the writes, otherwise Python code, become data."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Exported:
 
     @classmethod
     def of(cls, function: Any, signature: Signature) -> Exported:
-        """Inputs ask for gradients, so that PyLayers keep their backward. One that is changed in place cannot."""
+        """Inputs ask for gradients, so that PyLayers keep their backward. One changed in place cannot."""
         try:
             return cls._traced(function, signature, stop_gradient=False)
         except ValueError as error:
@@ -150,7 +150,7 @@ class _Exporter(Finisher):
             node.operands = [merged.get(operand, operand) for operand in node.operands]
 
     def _note_assignments(self, owner: Any, before: dict[Any, Any]) -> None:
-        """Assigning to a variable whose tensor the program reads is, for a saved model, a write to that tensor."""
+        """For a saved model, assigning to a variable whose tensor it reads is a write to that tensor."""
         trace, now = self.trace, self.trace.journal.snapshot(owner)
         for key, old in before.items():
             new = now.get(key, UNBOUND)

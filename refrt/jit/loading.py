@@ -52,7 +52,7 @@ def read_program(path: StrPath, *inputs: Any) -> tuple[Program, list[np.ndarray]
 
 
 def _add_tensors(layer: TranslatedLayer, model: Model) -> dict[str, str]:
-    """Make each an attribute, called by its key in the saved Layer's `state_dict()`. Returns the keys by name."""
+    """Make each an attribute, called by its key in the saved `state_dict()`. Returns the keys by name."""
     keys: dict[str, str] = {}
     buffers: list[str] = []
     for method in model.methods.values():

@@ -18,7 +18,7 @@ from refrt.formats.extras import Extras, Variant, structure
 from refrt.formats.loading import StrPath
 from refrt.formats.storing import Export
 from refrt.formats.writer import paddle_program, unique_names
-from refrt.ir import Builder, Program, Region, Role
+from refrt.ir import Builder, Program, Region, Role, Value
 from refrt.jit.dy2static.errors import ConversionError
 from refrt.jit.exported import Exported, Signature
 from refrt.jit.input_spec import InputSpec, map_leaves
@@ -29,7 +29,7 @@ from refrt.ops.creation import Constant
 
 
 def save(layer: Any, path: StrPath, input_spec: Sequence[Any] | None = None, trainable: bool = True) -> None:
-    """Write `<path>.json` and `<path>.pdiparams` for a Layer or a function, and two more per converted method.
+    """Write `<path>.json` and `<path>.pdiparams` for a Layer or function, and two more per other method.
 
     Without `input_spec` it uses the one given to `to_static`, or else the arguments of the last trace.
     """
@@ -39,28 +39,32 @@ def save(layer: Any, path: StrPath, input_spec: Sequence[Any] | None = None, tra
         raise TypeError(f"input_spec must be a list with one entry per argument, not {input_spec!r:.60}")
     if state.trace is not None:
         state.trace.refuse("A model cannot be saved from converted code.", "call `jit.save` outside it")
-    owner = (
-        layer if isinstance(layer, Layer) else getattr(getattr(layer, "function", layer), "__self__", None)
-    )
-    owner = owner if isinstance(owner, Layer) else None
+    owner = _owner_of(layer)
+    methods = _methods_of(layer) if isinstance(layer, Layer) else {"forward": layer}
+    loaded = [method.method for method in methods.values() if isinstance(method, LoadedMethod)]
+    trainable = trainable and all(method.document.trainable for method in loaded)
     traces = {}
-    for name, method in (_methods_of(layer) if layer is owner else {"forward": layer}).items():
+    for name, method in methods.items():
         signature = _signature_of(method, input_spec if name == "forward" else None)
-        if signature is None and name == "forward":
+        if signature is not None:  # Otherwise it is a helper that only other methods call.
+            has_hooks = name == "forward" and isinstance(layer, Layer) and layer._hooks
+            traces[name] = _trace_modes(layer.__call__ if has_hooks else method, signature, owner, trainable)
+        elif name == "forward":
             raise ValueError(
                 "jit.save does not know the arguments: give input_spec, or call the converted function first"
             )
-        if signature is not None:
-            trainable = trainable and not (
-                isinstance(method, LoadedMethod) and not method.method.document.trainable
-            )
-            function = layer.__call__ if name == "forward" and layer is owner and layer._hooks else method
-            traces[name] = _trace_modes(function, signature, owner, trainable)
     if not traces:
         raise ValueError(f"{type(layer).__name__} has no method to save")
     tensors = _Tensors(owner, [trace for modes in traces.values() for trace in modes])
     exports = {name: _export(*modes, tensors, name == next(iter(traces))) for name, modes in traces.items()}
     write_model(path, exports, bool(trainable))
+
+
+def _owner_of(target: Any) -> Layer | None:
+    """The Layer itself, or the one whose method this is."""
+    function = target.function if isinstance(target, StaticFunction) else target
+    owner = getattr(function, "__self__", function)
+    return owner if isinstance(owner, Layer) else None
 
 
 def _methods_of(layer: Layer) -> dict[str, Any]:
@@ -70,7 +74,8 @@ def _methods_of(layer: Layer) -> dict[str, Any]:
 
 
 def _signature_of(method: Any, input_spec: Sequence[Any] | None) -> Signature | None:
-    args, kwargs = input_spec, {}
+    args = input_spec
+    kwargs: dict[str, Any] = {}
     if args is None and isinstance(method, LoadedMethod):
         args = method.default_arguments()
     elif args is None and isinstance(method, StaticFunction):
@@ -177,7 +182,8 @@ def _export(inference: Exported, training: Exported | str, tensors: _Tensors, is
 def _as_paddle_has_it(variant: Variant, input_count: int) -> tuple[Program, list[str]]:
     """A flat list of tensors for the result, then the new values of the parameters that it names."""
     builder, body = Builder(), variant.body
-    results, written = [], []
+    results: list[Value] = []
+    written: list[str] = []
     with builder.inside(Region(body.arguments, list(body.nodes), results)) as flat:
         for kind, held in structure.leaves(variant.result):
             if kind in ("tensor", "number"):

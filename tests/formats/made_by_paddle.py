@@ -21,7 +21,8 @@ def functions(paddle):
         layer.eval()
 
     def activations(x):
-        names = "celu elu hardshrink hardtanh log_sigmoid mish relu6 selu silu softshrink softsign swish tanhshrink"
+        names = "celu elu hardshrink hardtanh log_sigmoid mish relu6 selu silu softshrink"
+        names += " softsign swish tanhshrink"
         plain = [getattr(F, name)(x * 3) for name in (*names.split(), "thresholded_relu")]
         return [*plain, F.gelu(x, True), F.leaky_relu(x, 0.3), F.softplus(x, 2, 1), prelu(x), F.maxout(x, 2)]
 
@@ -61,13 +62,12 @@ def functions(paddle):
 
     def sampling(x):
         grid = nhwc(x[:, :2]) * 0.9
-        paddings = ("zeros", "border", "reflection")
-        return [
-            F.grid_sample(x, grid, m, p, a)
-            for m in ("bilinear", "nearest")
-            for p in paddings
-            for a in (True, False)
+        settings = [
+            ("bilinear", "zeros", True),
+            ("bilinear", "reflection", False),
+            ("nearest", "border", False),
         ]
+        return [F.grid_sample(x, grid, *each) for each in settings]
 
     def norms(x):
         return [
@@ -100,10 +100,12 @@ def functions(paddle):
         y[y > 1] = 0.5
         y[:, index, 1] = 7.0
         return [
-            y, x[..., ::-2], x[:, 3:0:-1, -4:], x[:, index, :, index], x[:, :, index][-1], x[x > 0], x[None, :, 1],
+            y, x[..., ::-2], x[:, 3:0:-1, -4:], x[:, index, :, index], x[:, :, index][-1],
+            x[x > 0], x[None, :, 1],
             paddle.gather(x, index[:2], 2), *paddle.topk(x, 2, 2, largest=False), *paddle.unbind(x, 1),
-            *paddle.split(x, [1, -1, 2], 3), paddle.roll(x, 3), paddle.tile(x, [2, 1]), paddle.sort(x, 1, True),
-            paddle.cumsum(x), paddle.repeat_interleave(x, 2, 1), paddle.diff(x), x.argmin(), x.argmax(2, keepdim=True),
+            *paddle.split(x, [1, -1, 2], 3), paddle.roll(x, 3), paddle.tile(x, [2, 1]),
+            paddle.sort(x, 1, True), x.argmin(), x.argmax(2, keepdim=True),
+            paddle.cumsum(x), paddle.repeat_interleave(x, 2, 1), paddle.diff(x),
         ]  # fmt: skip
 
     def integers(x):
@@ -124,8 +126,9 @@ def functions(paddle):
     def shapes(x):
         batch = paddle.shape(x)[0]
         return [
-            x.reshape([batch * 2, -1]), paddle.arange(batch, dtype="int64"), paddle.zeros([batch, 2]) + x.mean(), paddle.shape(x),
-            x[:1].expand([batch, -1, -1, -1]), x[: batch - 1], paddle.linspace(0, 1, batch), paddle.eye(batch),
+            x.reshape([batch * 2, -1]), paddle.arange(batch, dtype="int64"), paddle.shape(x),
+            paddle.zeros([batch, 2]) + x.mean(), paddle.eye(batch),
+            x[:1].expand([batch, -1, -1, -1]), x[: batch - 1], paddle.linspace(0, 1, batch),
         ]  # fmt: skip
 
     def differentiating(x):

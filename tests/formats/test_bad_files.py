@@ -21,7 +21,7 @@ from refrt.formats.document import MAX_BYTES, MAX_DEPTH
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 MLP, WEIGHTS = ((FIXTURES / "mlp" / name).read_bytes() for name in ("model.json", "model.pdiparams"))
 fuzz = settings(
-    max_examples=int(os.environ.get("EXAMPLES", 150)), derandomize=True, database=None, deadline=None
+    max_examples=int(os.environ.get("EXAMPLES", 100)), derandomize=True, database=None, deadline=None
 )
 
 

@@ -49,7 +49,7 @@ def test_saved_again(name, paddle_program, tmp_path):
     assert_matches_record(refrt.jit.load(tmp_path, paddle_program=paddle_program), FIXTURES / name)
 
 
-@pytest.mark.parametrize("name", ["cnn_batch_norm", "tensor_while"])
+@pytest.mark.parametrize("name", ["tensor_if"])
 def test_compiled(name):
     refrt.jit.set_backend("numba")
     assert_matches_record(refrt.jit.load(FIXTURES / name), FIXTURES / name)

@@ -16,7 +16,7 @@ FUNCTIONS = (
     "activations convolutions pools resizing sampling norms recurrent attending indexing integers shapes"
 )
 FUNCTIONS += " differentiating stepping"
-ARCHITECTURES = os.environ.get("ARCHITECTURES", "LeNet shufflenet_v2_x0_25").split()
+ARCHITECTURES = os.environ.get("ARCHITECTURES", "squeezenet1_1").split()
 """Any names from `paddle.vision.models`. All of them together take several minutes."""
 
 

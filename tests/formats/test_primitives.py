@@ -42,7 +42,7 @@ def on_tensors(sample, unknown_sizes):
 
 
 def suits_paddle(sample):
-    """Its CPU kernels lack float16, crash on overflow, and have their own ways with NaN, infinity and the tiny."""
+    """Its CPU kernels lack float16, crash on overflow, and have their own ways with NaN and infinity."""
     arrays = [x for x in (*sample.operands, sample.expected()) if isinstance(x, np.ndarray)]
     if sample.op.name in (
         "relu",

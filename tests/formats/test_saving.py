@@ -28,7 +28,7 @@ def training_steps(model):
 
 
 def test_training_goes_on_after_loading(tmp_path):
-    """That takes the PyLayer's backward, dropout, batch norm's updates, a tied weight and a loop's gradient."""
+    """That takes a PyLayer's backward, dropout, batch norm's updates, tied weights and loop gradients."""
     layer = seeded(Everything())
     loaded = saved(layer, tmp_path, *SPECS)
     again = saved(loaded, tmp_path / "again")

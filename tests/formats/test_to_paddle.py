@@ -13,16 +13,19 @@ from refrt.static import InputSpec
 
 def named_composites(x):
     vector = refrt.to_tensor(normal(4))
-    names = "relu6 hardswish swish silu softsign celu elu hardshrink hardsigmoid hardtanh leaky_relu selu softplus"
+    names = "relu6 hardswish swish silu softsign celu elu hardshrink hardsigmoid hardtanh"
+    names += " leaky_relu selu softplus"
     return [
         *(getattr(F, name)(x * 4) for name in (*names.split(), "softshrink", "log_sigmoid", "mish", "gelu")),
-        F.gelu(x, True), refrt.rsqrt(x.abs()), x.sinh(), x.cosh(), x.asinh(), (x.abs() + 1).acosh(), x.tanh().atanh(),
-        x.tril(1), x.triu(-1), x.mean([0, -1], True), x.mean(), x.astype("int32").mean(1), F.layer_norm(x, [6, 7]),
+        F.gelu(x, True), refrt.rsqrt(x.abs()), x.sinh(), x.cosh(), x.asinh(),
+        (x.abs() + 1).acosh(), x.tanh().atanh(), F.layer_norm(x, [6, 7]),
+        x.tril(1), x.triu(-1), x.mean([0, -1], True), x.mean(), x.astype("int32").mean(1),
         F.batch_norm(x, vector, vector.abs(), vector, vector), F.group_norm(x, 2, 1e-3, vector),
         F.adaptive_avg_pool2d(x, [4, 3]), F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, exclusive=False),
         F.interpolate(x, scale_factor=2), F.interpolate(x, [9, 5], mode="bilinear", align_corners=True),
         F.interpolate(x, scale_factor=1.5, mode="bilinear"), F.embedding(x.argmax(1), x[0, 0], padding_idx=1),
-        x + refrt.to_tensor([np.nan, np.inf, -np.inf, 0, 0, 0, 0]), refrt.to_tensor([2**62 + 1, -(2**63)]), x, x,
+        x + refrt.to_tensor([np.nan, np.inf, -np.inf, 0, 0, 0, 0]),
+        refrt.to_tensor([2**62 + 1, -(2**63)]), x, x,
     ]  # fmt: skip
 
 
@@ -50,7 +53,9 @@ def lists_that_fork(x):
 
 def gradient_penalty(x):
     x.stop_gradient = False
-    h = F.max_pool2d(F.conv2d(x, x[:1, :2, :3, :3].tile([4, 1, 1, 1]), stride=2, padding=1, groups=2), 2)
+    h = F.max_pool2d(
+        F.conv2d(x, x.mean() + refrt.to_tensor(normal(4, 2, 3, 3)), stride=2, padding=1, groups=2), 2
+    )
     while h.abs().mean() > 0.5:
         h = h.sin() * 0.8
     return refrt.grad((h * x.mean([2, 3], True)).sum(), x)
@@ -130,7 +135,8 @@ def main(paddle, folder):
     model.train()
     x = paddle.to_tensor(np.load(folder / "inputs0.npz")["arr_0"], stop_gradient=False)
     (model(x) ** 2).sum().backward()
-    np.savez(folder / "gradients.npz", x=x.grad.numpy(), **{str(p.numpy().sum()): p.grad.numpy() for p in model.parameters()})
+    gradients = {str(p.numpy().sum()): p.grad.numpy() for p in model.parameters()}
+    np.savez(folder / "gradients.npz", x=x.grad.numpy(), **gradients)
     np.save(folder / "half.npy", model.half_way(x).numpy())
 """
 

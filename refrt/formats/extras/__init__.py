@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from refrt.core import Tensor, assign, state
 from refrt.core.grad_mode import GradMode

@@ -28,7 +28,7 @@ class Specialiser(Rewriter):
         self.folder.builder = builder
 
     def node(self, node: Node, operands: list[Value]) -> list[Value]:
-        builder, (first, *others) = self.builder, node.regions or [Region()]
+        builder = self.builder
         layer = ".".join(filter(None, [self.prefix, node.location.layer]))
         builder.location = node.location._replace(layer=layer)
         match node.op:
@@ -38,22 +38,22 @@ class Specialiser(Rewriter):
                 then, otherwise = (partial(self.region, arm, operands[1:]) for arm in node.regions)
                 return regions.branch(builder, operands[0], then, otherwise)
             case While():
-                end = 1 + len(node.results)
+                (body,), end = node.regions, 1 + len(node.results)
                 return regions.loop(
                     builder,
                     operands[0],
                     operands[1:end],
-                    lambda own: self.region(first, own + operands[end:]),
+                    lambda own: self.region(body, own + operands[end:]),
                 )
             case Composite(inputs=inputs):
                 own, outside = operands[: len(inputs)], operands[len(inputs) :]
-                return emit_call(builder, node.op, own, self.called(first, own, outside)).results
+                return emit_call(builder, node.op, own, self.called(node.regions[0], own, outside)).results
             case PyLayer():
                 return self.pylayer(node, node.op, operands)
         return builder.emit(node.op, operands).results
 
     def called(self, region: Region, own: Sequence[Value], outside: Sequence[Value] = ()) -> Region:
-        """An open copy whose arguments are like `own`. A size that is known is used in place of its argument."""
+        """An open copy whose arguments are like `own`. A known size is used in place of its argument."""
         builder, at = self.builder, self.builder.location
         with builder.inside() as copy:
             arguments = [

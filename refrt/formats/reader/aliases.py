@@ -76,7 +76,7 @@ class Aliases:
         return self._items.get(array) or self.types.get(array)
 
     def blocks_gradient(self, operation: Operation) -> bool:
-        """Was it made under `no_grad`, or detached? Paddle's marks on lists and control flow cannot be trusted."""
+        """Was it made under `no_grad`, or detached? Paddle's marks on lists and blocks cannot be trusted."""
         if operation.blocks or "array" in operation.name or operation.name.startswith("builtin."):
             return False
         floats = [result for result in operation.results[:1] if result.type and result.type.is_float]

@@ -10,12 +10,12 @@ from refrt.formats.reader.table import dtype_of, reads, reads_directly
 
 # fmt: off
 reads_directly(tensor, {
-    """abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf erfinv exp expm1 floor isfinite isinf
-    isnan log log10 log1p log2 logical_not reciprocal rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc
-    mean_all=mean""": "x",
-    """add atan2 bitwise_and bitwise_or bitwise_xor bmm dot elementwise_pow=pow equal equal_all floor_divide fmax
-    fmin greater_equal greater_than heaviside kron less_equal less_than logical_and logical_or logical_xor maximum
-    minimum multiply mv not_equal remainder solve subtract""": "x y",
+    """abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf erfinv exp expm1 floor isfinite
+    isinf isnan log log10 log1p log2 logical_not reciprocal rsqrt sigmoid sign sin sinh sqrt square tan tanh
+    trunc mean_all=mean""": "x",
+    """add atan2 bitwise_and bitwise_or bitwise_xor bmm dot elementwise_pow=pow equal equal_all
+    floor_divide fmax fmin greater_equal greater_than heaviside kron less_equal less_than logical_and
+    logical_or logical_xor maximum minimum multiply mv not_equal remainder solve subtract""": "x y",
     "add_n": "inputs",
     "addmm": "input x y | beta alpha",
     "all amax amin any": "x | axis keepdim",

@@ -51,7 +51,7 @@ def gradients(function: Callable[..., Any], operands: list[Any], dy: Tensor) -> 
 
 
 def _by_differentiating(names: str, layout: str) -> None:
-    """In `layout`, `x` is an operand that gets a gradient and `_` one that is not needed. The rest are settings."""
+    """In `layout`, `x` is an operand that gets a gradient, `_` is not needed, and the rest are settings."""
     for name in names.split():
         forward, roles = RULES[name], layout.split()
 
@@ -71,9 +71,10 @@ def _by_differentiating(names: str, layout: str) -> None:
 
 
 for _names, _layout in {
-    "abs acos asin atan cos cosh erf gelu hardswish leaky_relu log log1p log2 logsigmoid mean_all mish pow sin sinh "
-    "softplus square stack tan": "x dy",
-    "add atan2 bmm dot elementwise_pow matmul maximum minimum multiply subtract conv2d depthwise_conv2d": "x x dy",
+    "abs acos asin atan cos cosh erf gelu hardswish leaky_relu log log1p log2 logsigmoid mean_all "
+    "mish pow sin sinh softplus square stack tan": "x dy",
+    "add atan2 bmm dot elementwise_pow matmul maximum minimum multiply subtract": "x x dy",
+    "conv2d depthwise_conv2d": "x x dy",
     "elu silu": "x _ dy",
     "divide": "x x _ dy",
     "mean expand squeeze tile unsqueeze": "x dy sizes*",

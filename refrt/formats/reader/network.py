@@ -168,7 +168,8 @@ def instance_norm(x: Tensor, scale: Any, bias: Any, epsilon: float) -> Tensor:
 
 @reads(
     "nearest_interp linear_interp bilinear_interp bicubic_interp trilinear_interp",
-    "x out_size* size_tensor* scale_tensor* | data_format out_d out_h out_w scale interp_method align_corners align_mode",
+    "x out_size* size_tensor* scale_tensor* | "
+    "data_format out_d out_h out_w scale interp_method align_corners align_mode",
 )
 def interpolate(x: Tensor, size: Any, size_list: Any, scale_list: Any, layout: str, *settings: Any) -> Tensor:
     *fixed, scale, method, align_corners, align_mode = settings

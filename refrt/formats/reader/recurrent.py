@@ -42,7 +42,7 @@ _CELLS: dict[str, Callable[..., list[Tensor]]] = {
 
 @reads(
     "rnn",
-    "x pre_state weight_list sequence_length dropout_state! | mode is_bidirec num_layers dropout_prob is_test",
+    "x pre_state weight_list sequence_length scratch! | mode is_bidirec num_layers dropout_prob is_test",
 )
 def rnn(x: Tensor, starts: list[Tensor], weights: list[Tensor], lengths: Any, _: Any, *settings: Any) -> Any:
     """`x` is [time, batch, features]. `weights` has every pair of matrices, then every pair of biases."""

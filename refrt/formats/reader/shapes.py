@@ -122,7 +122,7 @@ def _sizes(items: list[Any], is_vector: bool = True) -> Held:
 
 
 reads("shape64", "x")(lambda x: _sizes(x.shape))
-reads("shape", "x")(lambda x: cast(_sizes(x.shape), "int32"))
+reads("shape", "x")(lambda x: tensor.to_tensor(x.shape, "int32"))
 reads("numel", "x")(lambda x: _sizes([math.prod(x.shape)], is_vector=False))
 
 

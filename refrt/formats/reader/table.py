@@ -34,7 +34,7 @@ class Sizes:
 
 
 Held = Tensor | np.ndarray | Sizes | list[Any] | None
-"""What stands for a value of the file. An array is a small constant, and a list is one of Paddle's vectors."""
+"""What stands for a value of the file. An array is a small constant, and a list is Paddle's vector."""
 
 
 NOT_COMPUTED: Any = object()

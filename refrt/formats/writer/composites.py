@@ -103,16 +103,16 @@ def layer_norm(
 
 @_writes
 def batch_norm(
-    out: Emitter, y: Type, x: Term, running_mean: Any, running_var: Any, weight: Any, bias: Any, epsilon: float,
-    data_format: str,
+    out: Emitter, y: Type, x: Term, running_mean: Any, running_var: Any, weight: Any, bias: Any,
+    epsilon: float, data_format: str,
 ) -> Term | None:  # fmt: skip
     if None in (running_mean, running_var, weight, bias) or y.rank > 5:
         return None
     types = [y, *[running_mean.type] * 4, y.with_shape([None]).with_dtype(np.dtype("uint8"))]
     return out.ops_results(
         "batch_norm_", types, x, running_mean, running_var, weight, bias, is_test=True, momentum=0.9,
-        epsilon=float(epsilon), data_format="NCHW" if data_format[1] == "C" else "NHWC", use_global_stats=True,
-        trainable_statistics=False,
+        epsilon=float(epsilon), data_format="NCHW" if data_format[1] == "C" else "NHWC",
+        use_global_stats=True, trainable_statistics=False,
     )[0]  # fmt: skip
 
 

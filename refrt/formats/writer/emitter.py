@@ -23,7 +23,8 @@ _DIALECTS = {"combine": 0, "yield": 2}
 _WITH_PLACE = {"data", "full", "full_int_array", "assign_value_", "arange", "uniform"}
 _KINDS = {
     "data.shape": "intarray", "full.shape": "intarray", "full.value": "f64", "full_int_array.value": "i64",
-    "assign_value_.values": "f64", "slice.axes": "i64", "slice.infer_flags": "i64", "slice.decrease_axis": "i64",
+    "assign_value_.values": "f64", "slice.axes": "i64", "slice.infer_flags": "i64",
+    "slice.decrease_axis": "i64",
     "set_value_with_tensor.axes": "i64", "pool2d.strides": "i64", "pool2d.paddings": "i64", "all.axis": "i64",
     "any.axis": "i64", "amax.axis": "i64", "amin.axis": "i64", "embedding.padding_idx": "i64",
     "leaky_relu.negative_slope": "f64", "softplus.beta": "f64", "softplus.threshold": "f64",

@@ -40,7 +40,7 @@ def paddle_program(
             iter(names),
             iter(unique_names([x.name or "x" for x in program.arguments("input")], arrays)),
         )
-        arguments = []
+        arguments: list[Term] = []
         for value, role in zip(body.arguments, program.argument_roles):
             if role != "parameter":
                 arguments.append(out.data(next(input_names, f"{role}_{len(arguments)}"), value))
@@ -101,7 +101,7 @@ class _Writer(Emitter):
     def node(self, node: Node, operands: list[Term], needed: list[bool]) -> list[Term]:
         op = node.op
         if isinstance(op, If):
-            arms = [(arm, [], operands[1:], needed[1:]) for arm in node.regions]
+            arms: list[Any] = [(arm, [], operands[1:], needed[1:]) for arm in node.regions]
             return self.structured(node, "if", operands[:1], arms)
         if isinstance(op, While):
             (body,), end = node.regions, 1 + len(node.results)

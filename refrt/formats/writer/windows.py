@@ -38,7 +38,7 @@ def conv2d_transpose(out: Emitter, op: Any, y: Type, x: Term, w: Term, *unknown:
 
 @writes(windows.Conv2DFilter)
 def conv2d_filter(out: Emitter, op: Any, y: Type, x: Term, dy: Term) -> Term:
-    """A convolution of the image with the gradient, in which batch and channels swap, as do stride and dilation."""
+    """The image convolved with the gradient. Batch and channels swap, and so do stride and dilation."""
     batch, channels, height, width = x.sizes
     depth = FLOOR_DIVIDE(channels, op.groups) if isinstance(channels, Term) else channels // op.groups
     image = Transpose((2, 1, 0, 3, 4))(x.reshape([batch, op.groups, depth, height, width]))
