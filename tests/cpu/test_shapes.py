@@ -28,6 +28,10 @@ def test_matrix_products(machine, rows, depth, transposes):
     check(linalg.MatMul(*transposes), *(x.T.copy() if flip else x for x, flip in zip((a, b), transposes)))
 
 
+def test_a_product_too_large_for_the_caches():
+    check(linalg.MatMul(), normal(1031, 401), normal(401, 1027) / 20)
+
+
 def test_batches_broadcast():
     check(linalg.MatMul(), normal(3, 1, 20, 9), normal(5, 9, 40))
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TypeGuard
 
-from refrt_kernels.cpu.source import CpuKernel
+from refrt_kernels.cpu.source import FAR_BYTES, CpuKernel
 from refrt_kernels.description import Access, Compute, Fold, Nest, Require, Routine, Scan, Step, Store
 from refrt_kernels.source import NestSource, Pass, Source, working_type
 
@@ -22,8 +22,8 @@ COLUMNS = 512
 """How many columns are folded side by side. Their running values stay in the first-level cache."""
 LONGEST_KEPT_ROW = 8192
 """A row up to this long may keep a costly value on the stack for its next pass."""
-FAR_BYTES, PREFETCHED = 4 << 20, 256
-"""From a tensor of this size on, rows are prefetched, this many elements at a time."""
+PREFETCHED = 256
+"""The rows of a large tensor are prefetched this many elements at a time."""
 _FOLDS = {"add": "add_in_any_order", "maximum": "float_maximum", "minimum": "float_minimum"}
 """The forms of these folds that LLVM can vectorise."""
 _CONDITIONAL = re.compile("(.+) if (.+) else (.+)")

@@ -13,6 +13,8 @@ from refrt_kernels.views import View
 
 WORTH_A_THREAD = 3000
 """The least work, in processor cycles, that gains from being handed to another thread."""
+FAR_BYTES = 4 << 20
+"""A tensor of this size is worth prefetching."""
 
 
 def useful_threads(cycles: float, threads: int) -> int:

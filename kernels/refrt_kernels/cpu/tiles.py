@@ -132,10 +132,17 @@ class _Tiles(Source):
             self.line(f"x{r}, z{r} = advanced(x, a_row[i + {r}]), advanced(z, out_row[i + {r}])")
         with self.each_strip(has_panel):
             self.line(" = ".join([*(f"c{r}" for r in rows), "zero"]))
+            is_far = self.tiling.is_far and height == ROWS
+            if is_far:  # Ask early for this tile's results, and for one of the next tiles' rows.
+                for r in rows:
+                    self.line(f"prefetch(z{r}, j, {self.width})")
+                self.line(f"ahead = advanced(x, a_row[i + {ROWS} + (j - left) // {self.width} % {ROWS}])")
             with self.block("for k in range(count)"):
                 packed = self.load("strip", f"k * {self.width}", False)
                 direct = self.load("y", "y_at[k] + j", self.is_ragged)
                 self.line(f"at, v = x_at[k], {packed if has_panel else direct}")
+                if is_far:
+                    self.line("prefetch(ahead, at, 1)")
                 for r in rows:
                     x = (
                         self.load(f"x{r}", "at + j", self.is_ragged)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from refrt_kernels.cpu import host
-from refrt_kernels.cpu.source import useful_threads
+from refrt_kernels.cpu.source import FAR_BYTES, useful_threads
 from refrt_kernels.description import Product
 from refrt_kernels.views import View, merge_axes
 
@@ -49,13 +49,15 @@ class Tiling:
         # With few rows, it is fetching `b` that takes the time.
         per_element = max(self.rows / self.lanes / 2, out.dtype.itemsize / 20)
         self.cycles = self.batches * self.columns * (self.depth + 4) * per_element
+        self.is_far = len(product.depth) == 1 and self.depth > MAX_DEPTH and out.memory.nbytes >= FAR_BYTES
+        """Whether `a` and `out` are read again and again from beyond the nearer caches."""
         self.threads = useful_threads(self.cycles, threads)
 
     def tables(self) -> dict[str, np.ndarray]:
         """Where things lie. This is all that a transposed matrix or the windows of a convolution change."""
         product = self.product
         batch, rows, depth = len(product.batch), len(product.rows), len(product.depth)
-        overhang = (0, ROWS)  # A tile that overhangs does the last row again.
+        overhang = (0, 2 * ROWS)  # A tile that overhangs does the last row again.
         starts = [_offsets(view, 0, batch - self.is_lanewise) for view in (product.a, product.b, product.out)]
         blocks = self.blocks()
         return {
