@@ -140,8 +140,8 @@ Reshaping, transposing, slicing and broadcasting usually need no kernel at all. 
 array is at `offset + i * strides[0] + j * strides[1]`, so they only change the numbers in that sum
 ([`View`](../kernels/refrt_kernels/views.py)). That is exercise 3.
 
-Compiling takes a moment, so kernels are cached on disk. For what all this gains in time, see
-[the measurements](../docs/performance.md).
+Compiling takes a moment, so kernels are cached on disk. [Kernels](../docs/kernels.md) covers matrix products,
+threads and the rest.
 
 ## In Paddle
 
