@@ -1,6 +1,7 @@
 """A readable reference runtime for Paddle's dynamic-to-static system."""
 
 import numpy as _np
+from numpy import e, inf, nan, newaxis, pi
 
 from refrt import autograd, device, io, jit, linalg, nn, optimizer, regularizer, static, tensor
 from refrt.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
@@ -15,7 +16,6 @@ from refrt.tensor import *
 from refrt.tensor.places import CPUPlace, CUDAPlace
 from refrt.tensor.publishing import missing_names as _missing_names
 
-e, inf, nan, newaxis, pi = _np.e, _np.inf, _np.nan, None, _np.pi
 dtype = _np.dtype
 bool, uint8, int8, int16, int32, int64, float16, float32, float64 = map(dtype, _dtypes.NAMES)
 

@@ -1,7 +1,18 @@
 """The ops. Each primitive lives in one place: its type rule, NumPy definition, gradient and kernel kind."""
 
-from refrt.ops import control, creation, effects, indexing, layout, linalg, lists, marks, pointwise
-from refrt.ops import reductions, windows
+from refrt.ops import (
+    control,
+    creation,
+    effects,
+    indexing,
+    layout,
+    linalg,
+    lists,
+    marks,
+    pointwise,
+    reductions,
+    windows,
+)
 from refrt.ops.primitive import PRIMITIVES, Primitive, split_sizes
 
 __all__ = [

@@ -106,7 +106,7 @@ def _share(dy: Term, wins: Term, tie: Term) -> Term:
 # fmt: off
 NEGATIVE = _op("negative", np.negative, "-a", NUMBERS, lambda dy, y, a: -dy)
 ABS = _op("abs", np.abs, "abs(a)", NUMBERS, lambda dy, y, a: dy * SIGN(a))
-SIGN = _op("sign", np.sign, "sign(a)", NUMBERS, _flat)
+SIGN: Pointwise = _op("sign", np.sign, "sign(a)", NUMBERS, _flat)
 FLOOR = _op("floor", np.floor, "floor(a)", FLOATS, _flat)
 CEIL = _op("ceil", np.ceil, "ceil(a)", FLOATS, _flat)
 ROUND = _op("round", np.rint, "rint(a)", FLOATS, _flat)
@@ -116,7 +116,7 @@ LOG = _op("log", np.log, "log(a)", FLOATS, lambda dy, y, a: dy / a)
 LOG1P = _op("log1p", np.log1p, "log1p(a)", FLOATS, lambda dy, y, a: dy / (a + 1))
 SQRT = _op("sqrt", np.sqrt, "sqrt(a)", FLOATS, lambda dy, y, a: dy * 0.5 / y)
 SIN = _op("sin", np.sin, "sin(a)", FLOATS, lambda dy, y, a: dy * COS(a))
-COS = _op("cos", np.cos, "cos(a)", FLOATS, lambda dy, y, a: -dy * SIN(a))
+COS: Pointwise = _op("cos", np.cos, "cos(a)", FLOATS, lambda dy, y, a: -dy * SIN(a))
 TAN = _op("tan", np.tan, "tan(a)", FLOATS, lambda dy, y, a: dy * (1 + y * y))
 ASIN = _op("asin", np.arcsin, "asin(a)", FLOATS, lambda dy, y, a: dy / SQRT(1 - a * a))
 ACOS = _op("acos", np.arccos, "acos(a)", FLOATS, lambda dy, y, a: -dy / SQRT(1 - a * a))
@@ -137,9 +137,9 @@ FLOOR_DIVIDE = _op("floor_divide", _refusing_zero(np.floor_divide), "floor_divid
                    _flat, _flat, may_fail=True)
 REMAINDER = _op("remainder", _refusing_zero(np.remainder), "remainder(a, b)", NUMBERS,
                 lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy * FLOOR_DIVIDE(a, b), may_fail=True)
-POW = _op("pow", _power, "power(a, b)", NUMBERS,
-          lambda dy, y, a, b: dy * b * POW(a, WHERE(EQUAL(b, 0), b, b - 1)),
-          lambda dy, y, a, b: dy * y * LOG(WHERE(EQUAL(a, 0), 1, a)))
+POW: Pointwise = _op("pow", _power, "power(a, b)", NUMBERS,
+                     lambda dy, y, a, b: dy * b * POW(a, WHERE(EQUAL(b, 0), b, b - 1)),
+                     lambda dy, y, a, b: dy * y * LOG(WHERE(EQUAL(a, 0), 1, a)))
 MAXIMUM = _op("maximum", np.maximum, "maximum(a, b)", ANY,
               lambda dy, y, a, b: _share(dy, a > b, EQUAL(a, b)),
               lambda dy, y, a, b: _share(dy, b > a, EQUAL(a, b)))
@@ -149,7 +149,7 @@ MINIMUM = _op("minimum", np.minimum, "minimum(a, b)", ANY,
 ATAN2 = _op("atan2", np.arctan2, "atan2(a, b)", FLOATS,
             lambda dy, y, a, b: dy * b / (a * a + b * b), lambda dy, y, a, b: -dy * a / (a * a + b * b))
 
-EQUAL = _op("equal", np.equal, "a == b", ANY, gives_bool=True)
+EQUAL: Pointwise = _op("equal", np.equal, "a == b", ANY, gives_bool=True)
 NOT_EQUAL = _op("not_equal", np.not_equal, "a != b", ANY, gives_bool=True)
 LESS = _op("less_than", np.less, "a < b", ANY, gives_bool=True)
 LESS_EQUAL = _op("less_equal", np.less_equal, "a <= b", ANY, gives_bool=True)
@@ -180,7 +180,7 @@ class Where(Pointwise):
         return WHERE(operands[0], dy, 0) if index == 1 else WHERE(operands[0], 0, dy)
 
 
-WHERE = Where()
+WHERE: Pointwise = Where()
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def put(owner: Any, key: Any, value: Any) -> None:
         base = _dict_base(owner)
         base.pop(owner, key, None) if value is UNBOUND else base.__setitem__(owner, key, value)
     else:
-        base: Any = next(cls for cls in type(owner).__mro__ if _sets_attributes_natively(cls))
+        base = next(cls for cls in type(owner).__mro__ if _sets_attributes_natively(cls))
         if value is not UNBOUND:
             base.__setattr__(owner, key, value)
         elif key in contents(owner):
