@@ -42,7 +42,7 @@ def command(model: str, inputs: Path | None, output: Path | None, backend: str, 
     if output and inputs and output.exists() and output.samefile(inputs):
         raise BadInput(f"the outputs would overwrite the inputs in {inputs}.")
     layer.forward.backend = backend
-    wanted = [Value(spec.type, name=spec.name) for spec in layer.forward.specs]
+    wanted = [Value(spec.type, name=spec.name or "") for spec in layer.forward.specs]
     with blamed_on_input(f"cannot run {model}"), refrt.no_grad():
         generator = np.random.default_rng(0)
         arrays = read_inputs(inputs, wanted) if inputs else [_made_up(x.type, generator) for x in wanted]

@@ -33,7 +33,7 @@ def shrinking(x):
     """Branches and a loop whose values end up empty, and a list of pieces that differ in length."""
     rest, pieces = x.flatten(), []
     for threshold in range(refrt.to_tensor(8)):
-        pieces.append(rest[rest < threshold])
+        pieces.append(x[x < threshold])
         rest = rest[rest >= threshold] if threshold % 2 == 0 else rest * 1
     return rest, refrt.concat(pieces)
 
