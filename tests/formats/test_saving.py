@@ -9,7 +9,7 @@ import pytest
 
 import refrt
 from formats.exchange import assert_same, normal
-from formats.models import SPECS, Everything, saved, seeded
+from formats.models import SPECS, Everything, Reversed, saved, seeded
 from refrt import nn
 from refrt.formats import ModelError
 from refrt.static import InputSpec
@@ -108,6 +108,27 @@ def test_frozen_parameters_stay_frozen_until_thawed(tmp_path):
     loaded.weight.stop_gradient = False
     loaded(refrt.ones([3, 2])).sum().backward()
     assert loaded.weight.grad.tolist() == [[3], [3]]
+
+
+def test_a_pylayer_on_a_weight_that_was_frozen(tmp_path):
+    class Quantised(nn.Linear):
+        def forward(self, x):
+            return x @ Reversed.apply(self.weight)
+
+    layer = Quantised(2, 1)
+    layer.weight.stop_gradient = True
+    loaded = saved(layer, tmp_path, InputSpec([2]))
+    loaded.weight.stop_gradient = False
+    assert_same(y := loaded(refrt.ones([2])), layer(refrt.ones([2])))
+    with pytest.raises(ValueError, match="backward of `Reversed` was not saved"):
+        y.sum().backward()
+
+
+def test_a_loaded_model_can_be_converted_again(tmp_path):
+    layer = seeded(nn.Linear(2, 2))
+    converted = refrt.jit.to_static(saved(layer, tmp_path, InputSpec([None, 2])))
+    assert_same(converted(refrt.ones([3, 2])), layer(refrt.ones([3, 2])))
+    assert "linear" in {node.name for node in converted.lower(refrt.ones([1, 2])).forward.graph}
 
 
 def test_the_last_signature_and_nested_arguments(tmp_path):

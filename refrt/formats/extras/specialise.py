@@ -48,6 +48,10 @@ class Specialiser(Rewriter):
             case Composite(inputs=inputs):
                 own, outside = operands[: len(inputs)], operands[len(inputs) :]
                 return emit_call(builder, node.op, own, self.called(node.regions[0], own, outside)).results
+            case PyLayer(label=label) if builder.grad_enabled and _wants_missing_backward(node, operands):
+                problem = f"the backward of `{label}` was not saved, because its inputs were frozen then"
+                forward = partial(self.pylayer, node, node.op, operands)
+                return regions.without_backward(builder, label, operands, forward, problem)
             case PyLayer():
                 return self.pylayer(node, node.op, operands)
         return builder.emit(node.op, operands).results
@@ -108,6 +112,11 @@ class Specialiser(Rewriter):
 def _stopped_gradient(node: Node) -> bool:
     """Was it recorded under `no_grad`? Then its result has no gradient although an operand has."""
     return node.results[0].stop_gradient and not all(operand.stop_gradient for operand in node.operands)
+
+
+def _wants_missing_backward(node: Node, operands: list[Value]) -> bool:
+    was_frozen = all(operand.stop_gradient for operand in node.operands)
+    return was_frozen and not all(operand.stop_gradient for operand in operands)
 
 
 def _with_known_sizes(op: Primitive, operands: list[Value]) -> tuple[Primitive, list[Value]]:
