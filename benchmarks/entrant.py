@@ -145,7 +145,9 @@ def main():
     for _ in range(4):
         out = fetch(run())
     check = float(np.square(out, dtype=np.float64).sum())  # fifth call: training has moved the loss by then
-    print("@", json.dumps({"first": first, "check": check, "memory": peak_bytes() - before}), flush=True)
+    print(
+        "@", json.dumps({"first": first, "check": check, "peak": peak_bytes(), "before": before}), flush=True
+    )
     count = 1
     for _ in sys.stdin:
         while True:

@@ -69,7 +69,8 @@ def race(name, options, environment):
         agrees = abs(report["check"] - truth) <= 1e-3 * truth
         print(
             f"{name:13} {entrant:15} {seconds * 1e6:11.1f} us   first call {report['first']:6.2f} s"
-            f"   memory {report['memory'] / 2**20:6.0f} MiB{'' if agrees else '   DISAGREES'}",
+            f"   peak {report['peak'] >> 20:5} MiB, {(report['peak'] - report['before']) >> 20:4} after set-up"
+            f"{'' if agrees else '   DISAGREES'}",
             flush=True,
         )
         if agrees:
