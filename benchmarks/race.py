@@ -69,7 +69,7 @@ def race(name, options, environment):
         agrees = abs(report["check"] - truth) <= 1e-3 * truth
         print(
             f"{name:13} {entrant:15} {seconds * 1e6:11.1f} us   first call {report['first']:6.2f} s"
-            f"   peak {report['peak'] >> 20:5} MiB, {(report['peak'] - report['before']) >> 20:4} after set-up"
+            f"   peak {report['peak'] >> 20:5} MiB, {(report['peak'] - report['before']) >> 20:4} in calls"
             f"{'' if agrees else '   DISAGREES'}",
             flush=True,
         )
