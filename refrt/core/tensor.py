@@ -210,7 +210,7 @@ class Tensor:
         return array.item()
 
     def __bool__(self) -> bool:
-        remedy = "test it in an `if`, `while` or conditional expression of a function that has source code"
+        remedy = "use `if` or `while`, in a function that has its source and is not marked `not_to_static`"
         return bool(self._number("This test runs in Python and", remedy))
 
     def __int__(self) -> int:
