@@ -61,8 +61,6 @@ class Exported:
     parameters: list[Tensor]
     writes: list[tuple[int, int]]
     result: Structure
-    frozen_state: list[str]
-    """The Python variables that the function reads and then changes."""
 
     @classmethod
     def of(cls, function: Any, signature: Signature) -> Exported:
@@ -90,15 +88,12 @@ class Exported:
         body, parameters = tracing.traced.program.body, tracing.inputs[len(signature.input_names) :]
         for argument, name in zip(body.arguments, signature.input_names):
             argument.name = name
-        return cls(
-            signature, body, parameters, list(made[0].writes.items()), made[0].result, made[0].frozen_state
-        )
+        return cls(signature, body, parameters, list(made[0].writes.items()), made[0].result)
 
 
 class _Exporter(Finisher):
     def function(self, result: Any) -> Callable[..., Any]:
         self.writes: dict[int, int] = {}
-        self.frozen_state: list[str] = []
         self.result = self._described(Freezer(self.trace, opens_outsiders=True)(result), ())
         self._merge_arguments()
         self.places = {id(tensor): place for place, (tensor, _) in enumerate(self.trace.inputs)}
@@ -158,7 +153,9 @@ class _Exporter(Finisher):
                 continue
             path = trace.guards.entry(owner, key)[1]
             if id(old) not in self.places:
-                self.frozen_state.append(path)
+                if trace.guards.has_contents(owner) or (id(owner), key) in trace.names_read:
+                    problem = f"`{path}` is read and then changed, but a saved model has no Python state."
+                    refuse(problem, "keep it in a buffer, with `register_buffer`", self.at)
             elif isinstance(new, Tensor) and _fits(new, old):
                 self.writes[self.places[id(old)]] = self._position(trace.value(new))
             else:

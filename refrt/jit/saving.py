@@ -104,11 +104,6 @@ def _trace_modes(
     function = function.function if isinstance(function, StaticFunction) else function
     with _mode(owner, training=False):
         inference = Exported.of(function, signature)
-    if frozen := inference.frozen_state:
-        problem = (
-            f"a saved model cannot change Python state, so it keeps the present value of {', '.join(frozen)}"
-        )
-        warnings.warn(problem, stacklevel=3)
     if owner is None or not trainable:
         return inference, inference
     try:

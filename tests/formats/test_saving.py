@@ -183,7 +183,7 @@ def test_state_that_cannot_carry_over(tmp_path):
     with pytest.raises(refrt.jit.ConversionError, match="memory` is read, and then replaced"):
         saved(Stateful(grow), tmp_path, InputSpec([2]))
     assert not list(tmp_path.iterdir())
-    with pytest.warns(UserWarning, match="keeps the present value of self.count"):
+    with pytest.raises(refrt.jit.ConversionError, match="`self.count` is read and then changed"):
         saved(Stateful(count), tmp_path, InputSpec([2]))
 
 

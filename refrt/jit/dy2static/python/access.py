@@ -25,6 +25,7 @@ from refrt.jit.dy2static.state.reading import (
     is_varying,
     module_globals,
     read,
+    rely_on_entry,
     settle,
     use,
 )
@@ -69,7 +70,7 @@ def _may_write(owner: Any, key: Any) -> None:
     _lift_varying_numbers(owner)
     old = owner.get(key, UNBOUND) if isinstance(owner, dict) else contents(owner).get(key, UNBOUND)
     if old is not UNBOUND or type(owner) is not CellType:
-        guard_entry(trace, owner, key, old)
+        rely_on_entry(trace, owner, key, old)
     trace.journal.watch(owner)
     trace.journal.written.setdefault(id(owner), {})[key] = None
 

@@ -73,7 +73,15 @@ def original_contents(trace: Trace, owner: Any) -> Contents:
 
 
 def guard_entry(trace: Trace, owner: Any, key: Any, x: Any) -> Any:
-    """The trace has read `x` from `owner`. What it wrote there itself needs no guard."""
+    """The code has read `x` from `owner`."""
+    entry = trace.journal.originals.get(id(owner))
+    if type(key) is str and trace.is_outsider(owner) and (entry is None or entry.snapshot.get(key) is x):
+        trace.names_read.add((id(owner), key))
+    return rely_on_entry(trace, owner, key, x)
+
+
+def rely_on_entry(trace: Trace, owner: Any, key: Any, x: Any) -> Any:
+    """The program is right only while `owner` holds `x`. What the trace wrote there itself needs no guard."""
     if not trace.is_outsider(owner) or key in trace.journal.written.get(id(owner), ()):
         return x
     entry = trace.journal.originals.get(id(owner))

@@ -49,6 +49,8 @@ class Trace:
         """The paths of Python numbers that change so often that they are inputs."""
         self.doubts_read: set[int] = set()
         """The ids of the `Poison`s and `Maybe`s that the code has tried to use."""
+        self.names_read: set[tuple[int, str]] = set()
+        """The outside variables and attributes whose own value the code has read, by owner id and name."""
         self.handlers: list[Callable[[], Any]] = []
         """For each `try` that is running, the exception types that it catches."""
         self.layer_path = ""
