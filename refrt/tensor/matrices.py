@@ -113,7 +113,7 @@ def matrix_norm(x: Tensor, p: Any = "fro", axis: Axes = (-2, -1), keepdim: bool 
 
 def norm(x: Tensor, p: Any = None, axis: Axes = None, keepdim: bool = False) -> Tensor:
     if isinstance(axis, list | tuple) and len(axis) == 2:
-        return matrix_norm(x, "fro" if p is None else p, axis, keepdim)
+        return matrix_norm(x, 2 if p is None else p, axis, keepdim)  # As in Paddle: spectral, not "fro".
     if isinstance(p, str):
         one_of(p, ["fro"], "a norm by name")
     return vector_norm(x, 2 if p is None or isinstance(p, str) else p, axis, keepdim)
