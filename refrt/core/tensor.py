@@ -32,6 +32,8 @@ _tensor_type = functools.lru_cache(maxsize=4096)(TensorType)  # Looking one up i
 class Tensor:
     _track: Track | None = None
     _grad: Any = None
+    _is_zeroed = False
+    """Whether a missing `_grad` stands for zeros. They are made only if somebody looks."""
     _view: View | None = None
     _name = ""
     persistable = False
@@ -148,16 +150,32 @@ class Tensor:
 
     @property
     def grad(self) -> Tensor | None:
-        return self._grad if state.trace is None else state.trace.get_grad(self)
+        if state.trace is not None:
+            return state.trace.get_grad(self)
+        if self._grad is None and self._is_zeroed:
+            zeros = np.zeros(self._data.shape, self.dtype)
+            self._grad = Tensor(devices.to_device(zeros, devices.device_of(self._data)))
+        return self._grad
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
         if grad is not None and (grad.dtype != self.dtype or not self.type.admits(grad.type)):
             raise ValueError(f"a {self.type} tensor cannot have a {grad.type} gradient")
         if state.trace is None:
-            self._grad = grad
+            self._grad, self._is_zeroed = grad, False
         else:
             state.trace.set_grad(self, grad)
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """As in Paddle, a gradient that exists becomes zeros, unless `set_to_zero` is False."""
+        if not set_to_zero:
+            self.grad = None
+        elif state.trace is not None:
+            state.trace.zero_grad(self)
+        elif self._grad is not None:
+            self._grad, self._is_zeroed = None, True
+
+    clear_gradient = clear_grad
 
     def retain_grads(self) -> None:
         """Keep this tensor's gradient in `.grad` although it is not a leaf."""

@@ -115,9 +115,9 @@ class Optimizer:
         self.step()
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
-        """Afterwards each `.grad` is None, whatever `set_to_zero` is."""
+        """As in Paddle, the gradients become zeros, unless `set_to_zero` is False."""
         for parameter in self._parameter_list:
-            parameter.grad = None
+            parameter.clear_grad(set_to_zero)
 
     clear_gradients = clear_grad
 

@@ -145,12 +145,6 @@ class Methods:
     def exponential_(self: Any, lam: float = 1.0) -> Tensor:
         return _refill(self, (-random.rand_like(self)).log1p() / -lam)
 
-    def clear_grad(self: Any, set_to_zero: bool = True) -> None:
-        """Afterwards `.grad` is None either way."""
-        self.grad = None
-
-    clear_gradient = clear_grad
-
     def gradient(self: Any) -> np.ndarray | None:
         return None if self.grad is None else self.grad.numpy()
 

@@ -32,7 +32,8 @@ OPTIMIZERS = {
 
 @pytest.mark.parametrize("make_optimizer", OPTIMIZERS.values(), ids=OPTIMIZERS)
 @pytest.mark.parametrize("schedule_inside", [False, True])
-def test_whole_step_is_one_program(make_optimizer, schedule_inside):
+@pytest.mark.parametrize("set_to_zero", [False, True])
+def test_whole_step_is_one_program(make_optimizer, schedule_inside, set_to_zero):
     """The head that a step does not use has no gradient, so nothing may decay it or advance its moments."""
     original = TwoHeads()
 
@@ -45,7 +46,7 @@ def test_whole_step_is_one_program(make_optimizer, schedule_inside):
             loss = (model(x) ** 2).mean()
             loss.backward()
             descent.step()
-            descent.clear_grad()
+            descent.clear_grad(set_to_zero)
             if schedule_inside:
                 schedule.step()
             return loss
@@ -60,9 +61,27 @@ def test_whole_step_is_one_program(make_optimizer, schedule_inside):
 
     (step, got), (_, expected) = train(to_static), train(lambda function: function)
     assert_same(got, expected)
-    assert step.get_traced_count() == 1, step.retrace_reasons
+    # Zeroing a head's first gradient changes what a missing one means.
+    assert step.get_traced_count() == (3 if set_to_zero else 1), step.retrace_reasons
     assert step.cache.entries[0].program.lowered.backward is None
     verify_all(step)
+
+
+@pytest.mark.parametrize("wrap", [to_static, lambda function: function])
+def test_cleared_gradient_is_zeros_as_in_paddle(wrap):
+    used, unused = tensor(POS), tensor(POS)
+
+    @wrap
+    def step():
+        (used * 2).sum().backward()
+        used.clear_grad(), unused.clear_grad()
+
+    for _ in range(3):
+        step()
+    assert getattr(step, "get_traced_count", lambda: 1)() == 1
+    assert (used.grad.tolist(), unused.grad) == ([0, 0, 0], None)
+    used.clear_grad(set_to_zero=False)
+    assert used.grad is None
 
 
 def test_backward_inside_accumulates_across_calls():

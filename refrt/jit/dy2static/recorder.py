@@ -10,13 +10,15 @@ from typing import Any
 from refrt.core import Tensor
 from refrt.ir import Node
 from refrt.jit.dy2static import custom_gradients, gradients
-from refrt.jit.dy2static.flow.branches import if_, truth
+from refrt.jit.dy2static.flow.branches import if_, not_, truth
 from refrt.jit.dy2static.flow.loops import while_
 from refrt.jit.dy2static.python import access
+from refrt.jit.dy2static.python.arithmetic import is_
 from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.state.reading import use
 from refrt.jit.dy2static.state.tracer import Trace
 from refrt.jit.dy2static.values.effects import raise_unless
+from refrt.tensor.creation import zeros_like
 
 
 class FullTrace(Trace):
@@ -47,10 +49,21 @@ class FullTrace(Trace):
         return list(carried.cell_contents)
 
     def get_grad(self, tensor: Tensor) -> Any:
+        gradient = access.get(tensor, "_grad")
+        is_missing = is_(gradient, None)
+        if is_missing is not False and (is_zeroed := access.get(tensor, "_is_zeroed")) is not False:
+            filled = if_(is_missing, lambda: zeros_like(tensor), lambda: gradient.value)
+            access.write_entry(tensor, "_grad", if_(is_zeroed, lambda: filled, lambda: gradient))
         return access.get(tensor, "_grad")
+
+    def zero_grad(self, tensor: Tensor) -> None:
+        exists = not_(is_(access.get(tensor, "_grad"), None))
+        if_(exists, lambda: access.write_entry(tensor, "_is_zeroed", True))
+        access.write_entry(tensor, "_grad", None)
 
     def set_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
         access.write_entry(tensor, "_grad", grad)
+        access.write_entry(tensor, "_is_zeroed", False)
 
     def register_hook(self, tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> None:
         custom_gradients.trace_hook(self, tensor, hook)

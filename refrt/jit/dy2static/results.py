@@ -146,9 +146,9 @@ class Finisher(Assembler):
             for key in changed:
                 self.assigned.append(name := guards.entry(owner, key)[1])
                 new, target = self.expression(now.get(key, UNBOUND), name), self.outsider(owner)
-                is_grad = isinstance(owner, Tensor) and key == "_grad"
+                is_grad = isinstance(owner, Tensor) and key in ("_grad", "_is_zeroed")
                 statement = f"{constant(put)}({target}, {self.expression(key)}, {new})"
-                self.code.lines.append(f"{target}._grad = {new}" if is_grad else statement)
+                self.code.lines.append(f"{target}.{key} = {new}" if is_grad else statement)
 
     def _link_views(self) -> None:
         """A result that is a view of an input, or of another result, must still be one afterwards."""

@@ -209,7 +209,7 @@ class Layer:
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         for parameter in self.parameters():
-            parameter.grad = None
+            parameter.clear_grad(set_to_zero)
 
     def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
         """Move all parameters and buffers, and give the floating-point ones `dtype`."""

@@ -36,7 +36,7 @@ def contents(owner: Any) -> Contents:
             return {}
     found = dict(getattr(owner, "__dict__", {}))
     if isinstance(owner, Tensor):
-        found = {"_grad": None} | {
+        found = {"_grad": None, "_is_zeroed": False} | {
             key: x for key, x in found.items() if key not in ("_view", "_name", "_track")
         }
     slots = {name: getattr(owner, name, UNBOUND) for name in _slot_names(type(owner))}
