@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -147,7 +148,8 @@ def _sliced_first(op: Slice, x: Term) -> Term:
 
 def _joined_pieces(a: Term, b: Term) -> Term | None:
     """The gradients of slices are pieces padded with zeros. If they fill an axis, their sum is a concat."""
-    pieces, pending = [], [a.item, b.item]
+    pieces: list[Any] = []
+    pending = [a.item, b.item]
     while pending and len(pending) + len(pieces) <= MAX_PIECES:
         node = pending.pop().producer
         if not node or node.results[0].type != a.type or not _static(node.operands):

@@ -103,7 +103,7 @@ class _Stacker:
         return [term.item for term in self.list_op(node.op, *(Term(self.builder, x) for x in operands))]
 
     def list_op(self, op: lists.ListOp, items: Term, length: Term, *others: Term) -> list[Term]:
-        shape = items.type.shape[1:]
+        shape = items.sizes[1:]
         match op:
             case lists.ListAppend():
                 self.check(length < self.capacity, Overflow)

@@ -65,7 +65,7 @@ def _flat(buffer: Buffer, type: Type, capacity: int) -> list[Buffer]:
     if isinstance(buffer, Stack) and len(buffer.room) == capacity:
         room = buffer.room
     else:
-        room = np.empty((capacity, *type.shape), type.dtype)  # type: ignore[arg-type]
+        room = np.empty((capacity, *type.shape), type.dtype)  # type: ignore[type-var]
         for position, item in enumerate(buffer):
             room[position] = item
     return [room, np.array(len(buffer))]
