@@ -73,11 +73,11 @@ def put(owner: Any, key: Any, value: Any) -> None:
         base = _dict_base(owner)
         base.pop(owner, key, None) if value is UNBOUND else base.__setitem__(owner, key, value)
     else:
-        base = next(cls for cls in type(owner).__mro__ if _sets_attributes_natively(cls))
+        native: Any = next(cls for cls in type(owner).__mro__ if _sets_attributes_natively(cls))
         if value is not UNBOUND:
-            base.__setattr__(owner, key, value)
+            native.__setattr__(owner, key, value)
         elif key in contents(owner):
-            base.__delattr__(owner, key)
+            native.__delattr__(owner, key)
 
 
 def can_rebuild(x: Any) -> bool:
