@@ -119,6 +119,9 @@ def check_converted(path, case, expected, backend):
     model = paddle.jit.to_static(build(case), backend=backend)
     if case.name not in REFUSED:
         check(case, model, expected)
+        if "saved" in case.modes and not isinstance(case.target, type):  # Only new shapes may cause a trace.
+            signatures = {repr([(x.shape, x.dtype) for x in call]) for call in case.calls}
+            assert model.get_traced_count() == len(signatures), model.retrace_reasons
         return
     with pytest.raises(paddle.jit.ConversionError, match=rf'{path.name}", line \d+'):
         check(case, model, expected)

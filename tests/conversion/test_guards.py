@@ -372,3 +372,25 @@ def test_a_run_time_number_survives_the_arm_that_does_not_write_it(reference_bac
     for x in (3.0, 5.0, 4.0, 1.0, 2.0):
         note(paddle.to_tensor(x))
     assert (record.best, record.misses) == (1.0, 3)
+
+
+def test_variable_that_is_written_before_it_is_read(monkeypatch):
+    mode = "on"
+
+    def scratch(x):
+        global SCRATCH
+        nonlocal mode
+        SCRATCH, mode = x * 2, "on"
+        if x.sum() > 0:
+            SCRATCH = SCRATCH + 1
+        return SCRATCH
+
+    monkeypatch.setitem(globals(), "SCRATCH", None)
+    del globals()["SCRATCH"]
+    converted = to_static(scratch)
+    for values, shift in (POS, 1), (NEG, 0), (POS, 1):
+        assert_same((converted(tensor(values)), SCRATCH), (tensor(values) * 2 + shift,) * 2)
+    assert converted.get_traced_count() == 1
+    mode = "off"
+    converted(tensor(POS))
+    assert mode == "on"

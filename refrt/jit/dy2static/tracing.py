@@ -14,6 +14,7 @@ from refrt.core.settings import settings
 from refrt.ir import Location, Program, Role, TensorType
 from refrt.ir.collector import collector_paused
 from refrt.jit.dy2static.errors import ESCAPES, Unreachable, refusal, refuse
+from refrt.jit.dy2static.python.access import guard_unchanged_variables
 from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.recorder import FullTrace
 from refrt.jit.dy2static.results import Finisher
@@ -103,6 +104,7 @@ def _run(
         raise_unless(
             trace, literal(trace.builder, False), error
         )  # Its text, or what comes first, needs a run.
+    guard_unchanged_variables()
     at = definition_of(function)
     if _switches() != switches:
         refuse(

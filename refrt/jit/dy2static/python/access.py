@@ -53,12 +53,31 @@ def read_cell(getter: Any, name: str) -> Any:
 def will_write_globals(*names: str) -> None:
     scope = module_globals(current_trace(), sys._getframe(1).f_globals)
     for name in names:
-        _may_write(scope, name)
+        _declare(scope, name)
 
 
 def will_write_cells(getter: Any) -> None:
     for cell in getter.__closure__:
-        _may_write(cell, "cell_contents")
+        _declare(cell, "cell_contents")
+
+
+def _declare(owner: Any, key: str) -> None:
+    """A `global` or `nonlocal` variable. Python assigns it unseen; its snapshot will show the change."""
+    trace = current_trace()
+    if trace.journal.scopes or not trace.is_outsider(owner):
+        _may_write(owner, key)
+    else:
+        trace.journal.watch(owner)
+        trace.journal.declared[id(owner), key] = owner
+
+
+def guard_unchanged_variables() -> None:
+    """A declared variable that looks unchanged may have been assigned the very value that it had."""
+    trace = current_trace()
+    for (_, key), owner in trace.journal.declared.items():
+        value = contents(owner).get(key, UNBOUND)
+        if value is not UNBOUND or type(owner) is not CellType:
+            rely_on_entry(trace, owner, key, value)
 
 
 def _may_write(owner: Any, key: Any) -> None:

@@ -39,6 +39,8 @@ class Journal:
         """How the objects from outside the trace were when it found them."""
         self.written: dict[int, dict[Any, None]] = {}
         """For each of those, the keys that the trace has assigned."""
+        self.declared: dict[tuple[int, str], Any] = {}
+        """The outside variables that a `global` or `nonlocal` statement has named, with their owners."""
         self.scopes: list[Entries] = []
         self.overrides: dict[int, Poison | Grown] = {}
         """For objects whose Python contents no longer tell the truth, what does."""

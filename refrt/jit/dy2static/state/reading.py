@@ -85,7 +85,8 @@ def rely_on_entry(trace: Trace, owner: Any, key: Any, x: Any) -> Any:
     if not trace.is_outsider(owner) or key in trace.journal.written.get(id(owner), ()):
         return x
     entry = trace.journal.originals.get(id(owner))
-    if entry and key in entry.snapshot and entry.snapshot[key] is not x:
+    is_known = entry and (key in entry.snapshot or (id(owner), key) in trace.journal.declared)
+    if entry and is_known and entry.snapshot.get(key, UNBOUND) is not x:
         return x
     if is_varying(trace, owner, key, x):
         return trace.lift_number(x, *trace.guards.entry(owner, key))
