@@ -95,7 +95,10 @@ def test_a_forked_child_can_run_and_compile():
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_ctrl_c_stops_an_endless_loop():
+def test_ctrl_c_stops_an_endless_loop(request):
+    # A process that a script starts in the background ignores Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     count = compiled(lambda x: loop(lambda x: x > 0, lambda x: (pointwise.ABS(x),), x), np.array(1))
     count(np.array(0))
     threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
