@@ -15,7 +15,7 @@ def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE))
 
 
-@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page), "utf-8")
     run = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
