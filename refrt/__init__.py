@@ -1,22 +1,42 @@
 """A readable reference runtime for Paddle's dynamic-to-static system."""
 
+import importlib as _importlib
+import typing as _typing
+
 import numpy as _np
 from numpy import e, inf, nan, newaxis, pi
 
-from refrt import autograd, device, io, jit, linalg, nn, optimizer, regularizer, static, tensor
+from refrt import autograd, device, io, linalg, nn, optimizer, regularizer, tensor
 from refrt.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from refrt.core import Tensor
 from refrt.core import dtypes as _dtypes
 from refrt.core.dtypes import get_default_dtype, set_default_dtype
 from refrt.core.random import seed
 from refrt.device import get_device, is_compiled_with_cuda, set_device
-from refrt.formats import load, save
 from refrt.nn.parameters import ParamAttr, create_parameter
 from refrt.tensor import *
 from refrt.tensor.places import CPUPlace, CUDAPlace
 from refrt.tensor.publishing import missing_names as _missing_names
 
+if _typing.TYPE_CHECKING:
+    from refrt import jit, static
+    from refrt.formats import load, save
+
 dtype = _np.dtype
 bool, uint8, int8, int16, int32, int64, float16, float32, float64 = map(dtype, _dtypes.NAMES)
 
-__getattr__ = _missing_names(__name__)
+# The converter and the file formats are most of the code. They load when first named.
+_LATE_MODULES = ("formats", "jit", "passes", "runtime", "static")
+_LATE_FUNCTIONS = ("load", "save")
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _LATE_MODULES:
+        return _importlib.import_module(f"refrt.{name}")
+    if name in _LATE_FUNCTIONS:
+        return getattr(_importlib.import_module("refrt.formats"), name)
+    return _missing_names(__name__)(name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATE_MODULES, *_LATE_FUNCTIONS})

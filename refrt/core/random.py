@@ -6,7 +6,7 @@ takes the key as an input and hands back the next one, like any buffer that it u
 
 from __future__ import annotations
 
-import secrets
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +19,7 @@ from refrt.ir import INT64
 from refrt.ops import split_sizes
 from refrt.ops.creation import Uniform
 
-KEY = Tensor(np.array(secrets.randbits(62), INT64))
+KEY = Tensor(np.array(int.from_bytes(os.urandom(8)) >> 2, INT64))
 KEY.name = "random_key"
 
 
