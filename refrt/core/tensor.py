@@ -30,11 +30,11 @@ _tensor_type = functools.lru_cache(maxsize=4096)(TensorType)  # Looking one up i
 
 
 class Tensor:
-    _track: Track | None = None
+    __slots__ = ("__dict__", "__weakref__", "_data", "_track", "_view")  # Every op and guard reads these.
+
     _grad: Any = None
     _is_zeroed = False
     """Whether a missing `_grad` stands for zeros. They are made only if somebody looks."""
-    _view: View | None = None
     _name = ""
     persistable = False
 
@@ -42,6 +42,8 @@ class Tensor:
 
     def __init__(self, data: Any) -> None:
         self._data = data
+        self._track: Track | None = None
+        self._view: View | None = None
 
     if TYPE_CHECKING:
         __add__: Any

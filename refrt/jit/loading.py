@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from refrt.core import Parameter, Tensor, constant, devices, state
+from refrt.core import Parameter, Tensor, constant, devices
 from refrt.core.grad_mode import GradMode
 from refrt.core.settings import settings
 from refrt.formats import ModelError, read_model
@@ -20,9 +20,8 @@ from refrt.ir import Program
 from refrt.jit.dy2static.tracing import Tracing
 from refrt.jit.input_spec import InputSpec, map_leaves
 from refrt.jit.lowered import Lowered
-from refrt.jit.static_function import StaticFunction, conversion
+from refrt.jit.static_function import StaticFunction
 from refrt.jit.translated_layer import Replay, TranslatedLayer, method_that_runs
-from refrt.runtime import get_backend
 
 
 def load(path: StrPath, *, paddle_program: bool = False) -> TranslatedLayer:
@@ -81,6 +80,8 @@ def _add_tensors(layer: TranslatedLayer, model: Model) -> dict[str, str]:
 class LoadedMethod(StaticFunction):
     """It is traced for each shape that it meets, since known sizes make faster kernels."""
 
+    has_eager_form = False
+
     def __init__(self, layer: TranslatedLayer, name: str, method: Method, keys: Sequence[str]) -> None:
         self.method, self.keys = method, tuple(keys)
         super().__init__(self._bound(layer, name, needs_weights=True))
@@ -107,10 +108,7 @@ class LoadedMethod(StaticFunction):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or not all(type(x) is Tensor for x in args):
             args, kwargs = map_leaves(_as_tensor, (args, kwargs))
-        if conversion.is_on or state.trace is not None:
-            return super().__call__(*args, **kwargs)
-        entry, found = self._find(args, kwargs, self.backend or get_backend())  # It has no eager form.
-        return entry.run(*found)
+        return super().__call__(*args, **kwargs)
 
     def default_arguments(self) -> list[Any]:
         return self.method.arguments_from(self.specs)

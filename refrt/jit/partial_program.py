@@ -45,17 +45,21 @@ class PartialProgram:
 
     def run_impl(self, inputs: list[Tensor], parameters: list[Tensor], attrs: Attrs) -> list[Tensor]:
         """Every call comes through here. Returns the outputs, then the new values of what is written to."""
-        tensors, graph = inputs + parameters, attrs[1]
+        tensors, mode, key = inputs + parameters, None, 0
         if attrs is not AUTOMATIC:
             _require_types("run_impl was given", tensors, self.lowered.traced.body.arguments)
-        mode, key = graph["cuda_graph_state"], graph["cuda_graph_dispatch_key"]
-        buffers = self.forward.run([tensor._data for tensor in tensors], mode, key)
-        if not self.tracked:
-            return list(map(Tensor, buffers))
-        outputs = list(map(Tensor, buffers[: self.result_count]))
-        step = ProgramStep(self, tensors, buffers, mode, key)
-        for index, position in enumerate(self.tracked):
-            outputs[position]._track = Track(step, index)
+            mode, key = attrs[1]["cuda_graph_state"], attrs[1]["cuda_graph_dispatch_key"]
+        arguments, outputs = [], []
+        for tensor in tensors:  # For a few tensors, a loop takes half the time of a comprehension.
+            arguments.append(tensor._data)
+        replay = attrs is AUTOMATIC and self.forward.steady
+        results = replay(arguments) if replay else self.forward.run(arguments, mode, key)
+        for result in results[: self.result_count] if self.tracked else results:
+            outputs.append(Tensor(result))
+        if self.tracked:
+            step = ProgramStep(self, tensors, arguments, results, mode, key)
+            for index, position in enumerate(self.tracked):
+                outputs[position]._track = Track(step, index)
         return outputs
 
     @cached_property
@@ -105,11 +109,11 @@ class ProgramStep(Step):
     """One run, on the tape. Its backward run inherits its graph state and dispatch key."""
 
     def __init__(
-        self, program: PartialProgram, tensors: list[Tensor], results: list[Any], mode: Any, key: Hashable
-    ) -> None:
+        self, program: PartialProgram, tensors: list[Tensor], arguments: list[Any], results: list[Any],
+        mode: Any, key: Hashable,
+    ) -> None:  # fmt: skip
         super().__init__([tensors[position]._track for position in program.sources])
-        self.program, self.mode, self.key = program, mode, key
-        self.arguments = [tensor._data for tensor in tensors]
+        self.program, self.arguments, self.mode, self.key = program, arguments, mode, key
         self.results: list[Any] | None = results
 
     def pull(self, arrived: dict[Track, Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:

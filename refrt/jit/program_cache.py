@@ -15,8 +15,7 @@ from refrt.jit.dy2static.errors import ConversionError, refusal
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.tracing import TRACING, Traced, Tracing, definition_of, trace_function
 from refrt.jit.input_spec import Declared
-from refrt.jit.partial_program import AUTOMATIC, PartialProgram
-from refrt.jit.run_hook import hooks
+from refrt.jit.partial_program import PartialProgram
 
 MAX_PROGRAMS = 64
 """Per function. The least recently used goes first."""
@@ -29,13 +28,6 @@ class Entry:
     check: Callable[..., Any]
     finish: Callable[..., Any]
     program: PartialProgram
-    backend: str
-
-    def run(self, inputs: list[Tensor], parameters: list[Tensor], objects: list[Any]) -> Any:
-        """Takes what `check` found."""
-        if hooks.innermost is None:
-            return self.finish(self.program.run_impl(inputs, parameters, AUTOMATIC), objects)
-        return self.finish(self.program.run_hooked(hooks.innermost, inputs, parameters), objects)
 
 
 class ProgramCache:
@@ -55,11 +47,8 @@ class ProgramCache:
         """An entry and what its guards found, or else why the latest entry does not fit."""
         entries, first_miss = self.entries, None
         for entry in entries:
-            found = (
-                entry.check(function, args, kwargs)
-                if entry.backend == backend
-                else Miss("the backend", entry.backend)
-            )
+            its = entry.program.backend
+            found = entry.check(function, args, kwargs) if its == backend else Miss("the backend", its)
             if type(found) is not Miss:
                 self.entries = [entry, *(other for other in entries if other is not entry)]
                 return entry, found
@@ -85,9 +74,7 @@ class ProgramCache:
         if type(found) is Miss:
             problem = f"Code that is not converted changed what this function reads: {found}."
             raise refusal(problem, "make that change outside the converted function", definition_of(function))
-        entry = Entry(
-            traced.check, traced.finish, PartialProgram(traced.program, backend, _device(inputs)), backend
-        )
+        entry = Entry(traced.check, traced.finish, PartialProgram(traced.program, backend, _device(inputs)))
         self.entries = [entry, *self.entries[: MAX_PROGRAMS - 1]]
         self._note(traced, miss)
         return entry, found

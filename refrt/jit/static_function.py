@@ -15,7 +15,9 @@ from refrt.jit.dy2static.state.kinds import is_atom
 from refrt.jit.dy2static.tracing import Tracing, trace_function
 from refrt.jit.input_spec import InputSpec, declared_types, in_spec_order, map_leaves, with_stand_ins
 from refrt.jit.lowered import Lowered, converted_source
+from refrt.jit.partial_program import AUTOMATIC
 from refrt.jit.program_cache import ProgramCache
+from refrt.jit.run_hook import hooks
 from refrt.runtime import get_backend
 
 
@@ -29,6 +31,8 @@ conversion = Switch()
 
 
 class StaticFunction:
+    has_eager_form = True
+
     def __init__(
         self, function: Any, input_spec: Sequence[Any] | None = None, backend: str | None = None
     ) -> None:
@@ -40,17 +44,21 @@ class StaticFunction:
         function = self.function
         if state.trace is not None:
             return call(function)(*args, **kwargs)
-        if not conversion.is_on:
+        if not conversion.is_on and self.has_eager_form:
             return function(*args, **kwargs)
         if self.input_spec is not None:
             args, kwargs = in_spec_order(function, args, kwargs)
         backend, entries = self.backend or get_backend(), self.cache.entries
-        entry = entries[0] if entries else None
-        found = entry.check(function, args, kwargs) if entry and entry.backend is backend else None
-        if type(found) is not tuple or entry is None:
+        found: Any = None
+        if entries:  # Most calls fit the program that served the last one.
+            entry = entries[0]
+            found = entry.program.backend is backend and entry.check(function, args, kwargs)
+        if type(found) is not tuple:
             entry, found = self._find(args, kwargs, backend)
         inputs, parameters, objects = found
-        return entry.run(inputs, parameters, objects)
+        if hooks.innermost is None:
+            return entry.finish(entry.program.run_impl(inputs, parameters, AUTOMATIC), objects)
+        return entry.finish(entry.program.run_hooked(hooks.innermost, inputs, parameters), objects)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str) -> Any:
         def declared() -> Any:

@@ -36,7 +36,7 @@ class Executable:
         self.program, self.backend_name, self.device = program, require_backend(backend), device
         self.graphs: OrderedDict[Hashable, Replay] = OrderedDict()
         """By dispatch key and shapes, from the least recently used to the most."""
-        self._steady: Replay | None = None
+        self.steady: Replay | None = None
         """Key 0's graph, if shapes cannot vary. Most calls take it, and have nothing to look up."""
 
     @cached_property
@@ -57,8 +57,8 @@ class Executable:
         self, buffers: Sequence[Buffer], state: CUDAGraphState | None = None, key: Hashable = 0
     ) -> list[Buffer]:
         """With no `state`, the first call captures, and later ones with the same shapes replay."""
-        if state is None and self._steady is not None and key == 0:
-            return self._steady(buffers)
+        if state is None and self.steady is not None and key == 0:
+            return self.steady(buffers)
         if state is not None and CUDAGraphState(state) <= CUDAGraphState.WARMUP:
             return self.interpret(buffers)
         signature = (key, *[buffers[index].shape for index in self._varying])
@@ -70,7 +70,7 @@ class Executable:
             return self.interpret(buffers)
         self._remember(signature, graph)
         if signature == (0,):
-            self._steady = graph
+            self.steady = graph
         return graph(buffers)
 
     def interpret(self, buffers: Sequence[Buffer]) -> list[Buffer]:

@@ -31,7 +31,8 @@ class Finisher(Assembler):
 
     def __init__(self, trace: FullTrace, at: Location) -> None:
         super().__init__(trace, at)
-        self.objects: list[str] = []
+        self.objects: dict[str, int] = {}
+        """The guard function's variable for each item of `found`."""
         self.assigned: list[str] = []
         self.roles: tuple[Role, ...] = ()
         self.leaves: list[Leaf] = []
@@ -50,8 +51,7 @@ class Finisher(Assembler):
 
     def outsider(self, x: Any) -> str:
         variable = self.trace.guards.sources[id(x)].variable
-        self.objects.append(variable)
-        return f"found[{len(self.objects) - 1}]"
+        return f"found[{self.objects.setdefault(variable, len(self.objects))}]"
 
     def leaf(self, leaf: Leaf) -> str:
         """A tensor that is a leaf, or whose graph is spent, needs no backward program."""
@@ -94,8 +94,8 @@ class Finisher(Assembler):
             return
         new = self.output(self._detached(value))
         self.code.lines += [
-            f"if {target}._view is None and type({target}._data) is type({new}._data):",
-            f"    {target}._data = {new}._data",
+            f"if {target}._view is None and type({target}._data) is type(data := {new}._data):",
+            f"    {target}._data = data",
             f"else: {self.code.constant(_write)}({target}, {new}, False)",
         ]
         if value.stop_gradient and not argument.stop_gradient or len(self._arguments_of(tensor)) > 1:
@@ -116,7 +116,8 @@ class Finisher(Assembler):
             )
         names = ("".join(f"{guards.sources[id(x)].variable}, " for x in group) for group in (written, inputs))
         guards.require(
-            "not shares_base(({}), ({}))".format(*names), Miss("an input", "separate from the others")
+            "not (has_views and shares_base(({}), ({})))".format(*names),
+            Miss("an input", "separate from the others"),
         )
 
     def _write_object(self, owner: Any, before: Contents) -> None:

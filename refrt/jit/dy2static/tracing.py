@@ -120,7 +120,7 @@ def _run(
     roles: list[Role] = ["input" if k < count else "parameter" for k in range(len(body.arguments))]
     program = remove_dead_code(Program(at.function, body, tuple(roles), finisher.roles))
     getters = [getter for _, getter in trace.inputs]
-    check = trace.guards.function(getters[:count], getters[count:], finisher.objects)
+    check = trace.guards.function(getters[:count], getters[count:], list(finisher.objects))
     traced = Traced(program, check, finish, frozenset(finisher.assigned))
     return Tracing(traced, [tensor for tensor, _ in trace.inputs], finisher.freeze(result))
 
@@ -150,8 +150,9 @@ def _guard_call(trace: FullTrace, function: Any, args: Any, kwargs: Any, declare
     args = [argument(x, f"args[{k}]", names[k]) for k, x in enumerate(args)]
     kwargs = {key: argument(x, f"kwargs[{guards.code.constant(key)}]", key) for key, x in kwargs.items()}
     for expression, value in _switches().items():
+        name = guards.code.constant(value)
         guards.require(
-            f"{expression} is {(name := guards.code.constant(value))} or {expression} == {name}",
+            f"{expression} is {name} or {expression} == {name}",
             Miss(expression.partition(".")[2], str(value)),
         )
     guards.note(function, "function", "self.forward" if inspect.ismethod(function) else "function")

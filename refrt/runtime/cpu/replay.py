@@ -57,7 +57,10 @@ class CpuReplay:
             outcome = self.replay(id(arrays), outcome)
         if outcome == FINISHED:
             _workspaces.append(workspace)
-            return [arrays[slot] for slot in self.results]
+            results = []
+            for slot in self.results:  # For a few results, a comprehension takes twice as long.
+                results.append(arrays[slot])
+            return results
         if outcome == FAILED:
             raise self.failure(arrays)
         del arrays

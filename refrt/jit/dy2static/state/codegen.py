@@ -27,9 +27,17 @@ class Code:
 
     def bind(self, expression: str) -> str:
         """Evaluate an expression once, into a variable."""
+        if expression.isidentifier():
+            return expression
         name = f"v{len(self.lines)}"
         self.lines.append(f"{name} = {expression}")
         return name
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        """Bind each of `count` items."""
+        names = [f"v{len(self.lines)}_{k}" for k in range(count)]
+        self.lines.append(f"[{', '.join(names)}] = {expression}")
+        return names
 
     def function(self, name: str, parameters: str, lines: list[str]) -> Any:
         """The function has its own text as `.source`."""

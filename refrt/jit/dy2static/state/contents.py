@@ -36,9 +36,8 @@ def contents(owner: Any) -> Contents:
             return {}
     found = dict(getattr(owner, "__dict__", {}))
     if isinstance(owner, Tensor):
-        found = {"_grad": None, "_is_zeroed": False} | {
-            key: x for key, x in found.items() if key not in ("_view", "_name", "_track")
-        }
+        found.pop("_name", None)
+        return {"_data": owner._data, "_grad": None, "_is_zeroed": False} | found
     slots = {name: getattr(owner, name, UNBOUND) for name in _slot_names(type(owner))}
     return found | {name: x for name, x in slots.items() if x is not UNBOUND}
 

@@ -9,6 +9,7 @@ objects, so it sees a replaced weight, and keeps no Layer alive.
 from __future__ import annotations
 
 import itertools
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -54,7 +55,9 @@ class Guards:
         self.code = Code(
             same=same_atom, same_array=_same_array, state=state, settings=settings, Tensor=Tensor
         )
-        self.code.names.update(array=np.array, UNBOUND=UNBOUND, shares_base=shares_base)
+        self.code.names.update(
+            array=np.array, UNBOUND=UNBOUND, OrderedDict=OrderedDict, shares_base=shares_base
+        )
         self.sources: dict[int, Source] = {}
         self._by_class: dict[type, list[str]] = {}
         self._done: set[Any] = set()
@@ -102,8 +105,9 @@ class Guards:
         self.sources[id(x)] = Source(name, path, x)
         if type(x) is FunctionType:  # A new closure of the same code is as good, if its cells are.
             self.require(f"{name}.__code__ is {self.code.constant(x.__code__)}", Miss(path, x.__qualname__))
-            for k, (variable, cell) in enumerate(zip(x.__code__.co_freevars, x.__closure__ or ())):
-                self.sources.setdefault(id(cell), Source(f"{name}.__closure__[{k}]", variable, cell))
+            cells = self.code.unpack(f"{name}.__closure__", len(x.__closure__)) if x.__closure__ else []
+            for variable, shown, cell in zip(cells, x.__code__.co_freevars, x.__closure__ or ()):
+                self.sources.setdefault(id(cell), Source(variable, shown, cell))
             return
         self.require(f"type({name}) is {self.code.constant(type(x))}", Miss(path, f"a {type(x).__name__}"))
         if not isinstance(x, tuple | CellType):
@@ -113,10 +117,9 @@ class Guards:
         """The trace read one attribute, item or variable of `owner`, which may be UNBOUND."""
         expression, path = self.entry(owner, key)
         if x is UNBOUND and not isinstance(owner, dict):
-            variable = self.sources[id(owner)].variable
-            self.require(
-                f"{self.code.constant(key)} not in getattr({variable}, '__dict__', ())", Miss(path, "missing")
-            )
+            if hasattr(owner, "__dict__"):
+                variable = self.sources[id(owner)].variable
+                self.require(f"{self.code.constant(key)} not in {variable}.__dict__", Miss(path, "missing"))
         else:
             self.note(x, expression, path)
 
@@ -130,7 +133,8 @@ class Guards:
         if isinstance(owner, dict):
             known = self.sources.get(id(key))
             spelled, shown = (known.variable, known.path) if known else (self.code.constant(key), repr(key))
-            return f"dict.get({variable}, {spelled}, UNBOUND)", f"{path}[{shown}]" if path else str(key)
+            get = f"{variable}.get(" if type(owner) is dict else f"dict.get({variable}, "
+            return f"{get}{spelled}, UNBOUND)", f"{path}[{shown}]" if path else str(key)
         return f"{variable}[{int(key)}]", f"{path}[{key}]"
 
     def note_contents(self, owner: Any, items: Contents) -> None:
@@ -148,8 +152,11 @@ class Guards:
                 variable if is_atom(tuple(items)) else f"tuple({variable})",
                 f"the keys of {path}",
             )
-            for key, x in items.items():
-                self.note_entry(owner, key, x)
+            base = "OrderedDict" if isinstance(owner, OrderedDict) else "dict"
+            for (key, x), item in zip(
+                items.items(), self.code.unpack(f"{base}.values({variable})", len(items))
+            ):
+                self.note(x, item, self.entry(owner, key)[1])
         else:
             self._note_sequence(tuple(items.values()), variable, path)
 
@@ -166,10 +173,10 @@ class Guards:
         if is_atom(items):
             self.note(items, f"tuple({expression})", path)
             return
-        name = expression if expression.isidentifier() else self.code.bind(expression)
+        name = self.code.bind(expression)
         self.require(f"len({name}) == {len(items)}", Miss(path, f"{len(items)} long"))
-        for k, x in enumerate(items):
-            self.note(x, f"{name}[{k}]", f"{path}[{k}]")
+        for k, (x, item) in enumerate(zip(items, self.code.unpack(name, len(items)))):
+            self.note(x, item, f"{path}[{k}]")
 
     def note_array(self, array: np.ndarray) -> None:
         if self._is_new(("contents", id(array))):
@@ -181,14 +188,15 @@ class Guards:
     def note_tensor(self, tensor: Tensor, type: Type) -> None:
         """A tensor becomes an input, so only its type, device and `stop_gradient` have to stay."""
         (variable, path, _), constant = self.sources[id(tensor)], self.code.constant
-        self.code.lines.append(f"if {variable}._view is not None: {variable}._current()")
-        data = self.code.bind(f"{variable}._data")
-        if type.is_static:
-            dtype = constant(type.dtype)
-            fits = f"{data}.shape == {type.shape!r} and ({data}.dtype is {dtype} or {data}.dtype == {dtype})"
-        else:
-            fits = f"{constant(type)}.admits({variable}.type)"
-        self.require(fits, Miss(path, str(type)))
+        self.code.lines.append(f"if {variable}._view is not None: {variable}._current(); has_views = True")
+        data, dtype = self.code.bind(f"{variable}._data"), constant(type.dtype)
+        fits = f"{data}.shape == {type.shape!r}"
+        if not type.is_static:
+            sizes = (f" and shape[{k}] == {size}" for k, size in enumerate(type.shape) if size is not None)
+            fits = f"len(shape := {data}.shape) == {type.rank}{''.join(sizes)}"
+        self.require(
+            f"{fits} and ({data}.dtype is {dtype} or {data}.dtype == {dtype})", Miss(path, str(type))
+        )
         self.require(f"type({data}) is {constant(tensor._data.__class__)}", Miss(path, "on the same device"))
         stops = tensor._track is None
         self.require(
@@ -202,7 +210,7 @@ class Guards:
                 self.require(_all_separate(names), Miss(f"each {cls.__name__}", "a separate object"))
         result = f"return [{', '.join(inputs)}], [{', '.join(parameters)}], [{', '.join(objects)}]"
         lost = self.code.constant(Miss("some attribute, item or variable", "there"))
-        lines = ["try:", *(f"    {line}" for line in (*self.code.lines, result))]
+        lines = ["try:", *(f"    {line}" for line in ("has_views = False", *self.code.lines, result))]
         lines += ["except (AttributeError, LookupError, ValueError):", f"    return {lost}"]
         return self.code.function("check", "function, args, kwargs", lines)
 
@@ -219,7 +227,5 @@ def _same_array(a: np.ndarray, b: np.ndarray) -> bool:
 
 def shares_base(written: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
     """Would a write to one of these tensors show in another?"""
-    if all(tensor._view is None for tensor in others):
-        return False
-    bases = [id(base_of(tensor)) for tensor in others]
-    return any(bases.count(id(base_of(tensor))) > 1 for tensor in written)
+    bases = Counter(id(base_of(tensor)) for tensor in others)
+    return any(bases[id(base_of(tensor))] > 1 for tensor in written)
