@@ -65,7 +65,7 @@ def _seeds(outputs: list[Tensor], given: Any) -> list[Tensor]:
 def _seed(output: Tensor, seed: Tensor | None) -> Tensor:
     if seed is None:
         shape, unknown = split_sizes(output.shape)
-        return apply(Expand(shape), constant(1, output.dtype), *unknown)
+        return apply(Expand.of(shape), constant(1, output.dtype), *unknown)
     if not (output.type.admits(seed.type) or seed.type.admits(output.type)):
         raise ValueError(f"a {output.type} output cannot have a {seed.type} gradient")
     return seed

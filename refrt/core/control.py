@@ -9,6 +9,8 @@ from typing import Any
 from refrt.core.tensor import Tensor
 from refrt.core.thread import state
 
+_NOTHING_TO_DO = nullcontext()
+
 
 def cond(
     pred: Any, true_fn: Callable[[], Any] | None = None, false_fn: Callable[[], Any] | None = None
@@ -42,4 +44,4 @@ def require(holds: Any, error: Exception) -> None:
 
 def in_layer(layer: object) -> AbstractContextManager[None]:
     """Tell a trace, if there is one, which Layer is running."""
-    return nullcontext() if state.trace is None else state.trace.in_layer(layer)
+    return _NOTHING_TO_DO if state.trace is None else state.trace.in_layer(layer)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -37,7 +38,8 @@ def apply(op: Primitive, /, *operands: Tensor) -> Tensor:
             on_cpu = False
         buffers.append(buffer)
         signature += buffer.dtype, buffer.shape
-        is_tracked = is_tracked or operand._track is not None
+        if operand._track is not None:
+            is_tracked = True
 
     check_types(op, *signature)  # Eager mode obeys the same rules as the IR.
     data = np.asarray(state.quietly(op.reference, *buffers)) if on_cpu else devices.gpu().run(op, buffers)
@@ -74,6 +76,9 @@ class Freed(NamedTuple):
     shape: tuple[int, ...]
 
 
+_freed = functools.lru_cache(maxsize=4096)(Freed)  # Looking one up is faster than making it.
+
+
 def tensor_on(track: Track | None, data: Any) -> Tensor:
     tensor = Tensor(data)
     tensor._track = track
@@ -108,7 +113,7 @@ class PrimitiveStep(Step):
         ]
 
     def release(self) -> None:
-        self.result, *self.buffers = (
-            Freed(buffer.dtype, buffer.shape) if buffer.shape else buffer
+        self.result, *self.buffers = [
+            _freed(buffer.dtype, buffer.shape) if buffer.shape else buffer
             for buffer in (self.result, *self.buffers)
-        )
+        ]

@@ -11,6 +11,7 @@ from refrt.core.settings import settings
 DType = np.dtype[Any]
 NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 SUPPORTED = frozenset(map(np.dtype, NAMES))
+_SPELLINGS = {key: dtype for dtype in SUPPORTED for key in (dtype, dtype.name, dtype.type)}
 
 CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
 """Bools, integers, floats. A Python number or a 0-d tensor widens a dtype only across categories."""
@@ -20,9 +21,13 @@ def as_dtype(dtype: Any) -> DType:
     """From a name, a NumPy dtype or a Python type. None is the default float type."""
     if dtype is None:
         return settings.default_dtype
-    if isinstance(dtype, str) and dtype not in NAMES or np.dtype(dtype) not in SUPPORTED:
-        raise TypeError(f"refrt has no dtype {dtype!r}; it has {', '.join(NAMES)}")
-    return np.dtype(dtype)
+    try:
+        return _SPELLINGS[dtype]
+    except (KeyError, TypeError):
+        pass
+    if isinstance(dtype, type) and np.dtype(dtype) in SUPPORTED:
+        return np.dtype(dtype)
+    raise TypeError(f"refrt has no dtype {dtype!r:.60}; it has {', '.join(NAMES)}")
 
 
 def wider(a: DType, b: DType) -> DType:

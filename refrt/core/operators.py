@@ -18,6 +18,8 @@ from refrt.ops import pointwise
 from refrt.ops.pointwise import Cast, Pointwise
 
 _PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+_UNARY = object()
+_PLAIN_TENSORS = {Tensor, Parameter}
 _NUMBERS = (int, float, Scalar, np.number, np.bool_)
 _DIVISIONS = (pointwise.DIVIDE, pointwise.FLOOR_DIVIDE, pointwise.REMAINDER)
 _KEEP_NATURAL: dict[Pointwise, Callable[..., bool]] = {
@@ -43,7 +45,7 @@ def cast(x: Any, dtype: DType) -> Tensor:
         if x is None or isinstance(x, str):  # NumPy would make a number of these.
             raise TypeError(f"expected a tensor or a number, got {x!r}")
         return constant(x, dtype)
-    return x if x.dtype == dtype else apply(Cast(dtype), x)
+    return x if x.dtype == dtype else apply(Cast.of(dtype), x)
 
 
 def common_dtype(*operands: Any) -> DType:
@@ -68,10 +70,11 @@ def _plain_dtype(operands: tuple[Any, ...]) -> DType | None:
     """The usual case needs no rules: tensors of one dtype, and Python numbers that fit it."""
     found, kinds = None, "bfiu"
     for x in operands:
-        if type(x) is Tensor or type(x) is Parameter:
-            if found is not None and x.dtype != found:
+        if type(x) in _PLAIN_TENSORS:
+            if found is None:
+                found = x.dtype
+            elif x.dtype != found:
                 return None
-            found = x.dtype
         elif type(x) is float:
             kinds = "f"
         elif type(x) is int:
@@ -90,14 +93,20 @@ def promote(*operands: Any) -> list[Tensor]:
     return [cast(x, dtype) for x in operands]
 
 
-def elementwise(op: Pointwise, *operands: Any) -> Tensor:
-    """Apply a pointwise op after promotion. Integers become floats if the op takes only floats."""
-    if type(operands[0]) is not Tensor and all(map(is_number, operands)):
+def elementwise(op: Pointwise, x: Any, y: Any = _UNARY) -> Tensor:
+    """Apply a unary or binary op after promotion. Integers become floats if the op takes only floats."""
+    if type(x) in _PLAIN_TENSORS and (dtype := x.dtype).kind in op.kinds:
+        if y is _UNARY:
+            return apply(op, x)
+        if type(y) in _PLAIN_TENSORS and y.dtype == dtype:
+            return apply(op, x, y)
+    operands = (x,) if y is _UNARY else (x, y)
+    if all(map(is_number, operands)):
         return _python_arithmetic(op, *operands)
     tensors = promote(*operands)
     if "f" in op.kinds and tensors[0].dtype.kind not in op.kinds:
         dtype = INT64 if "i" in op.kinds else settings.default_dtype
-        tensors = [cast(x, dtype) for x in tensors]
+        tensors = [cast(tensor, dtype) for tensor in tensors]
     return apply(op, *tensors)
 
 
@@ -124,12 +133,14 @@ def _python_arithmetic(op: Pointwise, *operands: Any) -> Tensor:
 
 
 def _binary(op: Pointwise, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    kinds = op.kinds.replace("b", "")
+
     def operator(self: Tensor, other: Any) -> Any:
-        if state.trace is None and self._data.dtype.kind == "f" and "f" in op.kinds:
+        if state.trace is None and (dtype := self._data.dtype).kind in kinds:
             # The two usual cases need no promotion, and eager mode spends its time here.
-            if type(other) is float or type(other) is int:
-                other = Tensor(state.quietly(np.array, other, self._data.dtype))
-            if isinstance(other, Tensor) and other._data.dtype == self._data.dtype:
+            if type(other) is int or (type(other) is float and dtype.kind == "f"):
+                other = Tensor(state.quietly(np.array, other, dtype))
+            if isinstance(other, Tensor) and other._data.dtype is dtype:
                 return apply(op, other, self) if reflected else apply(op, self, other)
         if not isinstance(other, (Tensor, np.ndarray)) and not is_number(other):
             return NotImplemented

@@ -33,4 +33,4 @@ def uniform(shape: Sequence[Size], dtype: DType) -> Tensor:
     key = KEY + constant(1, INT64)  # The constant is on the default device, so the draw happens there.
     assign(KEY, key)
     known, unknown = split_sizes(shape)
-    return apply(Uniform(known, dtype), key, *unknown)
+    return apply(Uniform.of(known, dtype), key, *unknown)

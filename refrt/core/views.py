@@ -52,18 +52,19 @@ class View:
         base = self.base
         return base is not None and base._current()._data is not self.source
 
-    def stops(self) -> list[Tensor]:
-        """The base, then the result of each op on the way."""
+    def stops(self, count: int | None = None) -> list[Tensor]:
+        """The base, then the result of each op on the way, or of the first `count`."""
         stops: list[Any] = [self.base]
         with GradMode(self.passes_gradient):
-            for step in self.route.steps():
+            for step in self.route.steps()[:count]:
                 stops.append(apply(step.op, stops[-1], *step.bounds))
         return stops
 
     def refreshed(self, tensor: Tensor) -> Tensor:
         """Bring an eager view up to date."""
-        if self.is_stale():
-            base, *_, fresh = self.stops()
+        base = self.base
+        if base is not None and base._data is not self.source:
+            fresh = self.stops()[-1]
             tensor._data, self.source = fresh._data, base._data
             if self.passes_gradient:
                 tensor._track = fresh._track
@@ -71,22 +72,28 @@ class View:
 
     def base_after_writing(self, new: Tensor) -> Tensor:
         """The base's value once `new` has been written into the view."""
-        for step, whole in reversed(list(zip(self.route.steps(), self.stops()))):
+        steps = self.route.steps()
+        for step, whole in zip(steps[::-1], self.stops(len(steps) - 1)[::-1]):
             new = _put_back(step, whole, new)
         return new
 
 
-def view(op: Primitive, x: Tensor, *bounds: Tensor) -> Tensor:
-    """Apply a reshape, transpose, slice, take with a 0-d index, or detach, and link the result to `x`."""
+def view(op: Primitive, x: Tensor, *bounds: Tensor, then: Primitive | None = None) -> Tensor:
+    """Apply a reshape, transpose, slice, take with a 0-d index, or detach, and link the result to `x`.
+
+    `then` is a second such op. One link for both is quicker than a view of a view.
+    """
     result = apply(op, x, *bounds)
+    # The bounds get handles of their own, in case the caller's are changed in place.
+    route = Route(op, bounds and tuple([Tensor(bound._current()._data) for bound in bounds]), None)
+    if then is not None:
+        result, route = apply(then, result), Route(then, (), route)
     if op is marks.DETACH:
         result._track = None
-    # The bounds get handles of their own, in case the caller's are changed in place.
-    step = Route(op, bounds and tuple([Tensor(bound._current()._data) for bound in bounds]), None)
     if x._view is None and op is not marks.DETACH:
-        result._view = View(x, step, x._current()._data, state.grad_enabled)
+        result._view = View(x, route, x._current()._data, state.grad_enabled)
     else:
-        result._view = view_from(x, [step], state.grad_enabled)
+        result._view = view_from(x, route.steps(), state.grad_enabled)
     return result
 
 
@@ -115,11 +122,11 @@ def _put_back(step: Route, whole: Tensor, part: Tensor) -> Tensor:
     match step.op:
         case layout.Reshape():
             shape, unknown = split_sizes(whole.shape)
-            return apply(layout.Reshape(shape), part, *unknown)
-        case layout.Transpose(perm):
-            return apply(layout.Transpose(tuple(map(perm.index, range(len(perm))))), part)
+            return apply(layout.Reshape.of(shape), part, *unknown)
+        case layout.Transpose() as transpose:
+            return apply(transpose.inverse, part)
         case layout.Slice(axis, start, _, stride):
-            return apply(layout.SetSlice(axis, start, stride), whole, part, *step.bounds[: start is None])
+            return apply(layout.SetSlice.of(axis, start, stride), whole, part, *step.bounds[: start is None])
         case indexing.Take(axis):
-            return apply(indexing.Put(axis), whole, *step.bounds, part)
+            return apply(indexing.Put.of(axis), whole, *step.bounds, part)
     return part

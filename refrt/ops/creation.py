@@ -80,7 +80,9 @@ class Uniform(Primitive):
 
     def reference(self, key: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         shape = fill_sizes(self.shape, sizes)
-        result, start = np.empty(math.prod(shape), self.dtype), _scramble(key.reshape(1).astype(np.uint64))
+        result = np.empty(math.prod(shape), self.dtype)
+        with np.errstate(over="ignore"):  # The products are meant to wrap around.
+            start = _scramble(key.astype(np.uint64))
         # Keeping only as many bits as the dtype holds means that nothing rounds up to 1.
         kept = np.finfo(self.dtype).nmant + 1
         for first in range(0, result.size, _BLOCK):
@@ -90,7 +92,7 @@ class Uniform(Primitive):
         return result.reshape(shape)
 
 
-def _scramble(z: np.ndarray) -> np.ndarray:
+def _scramble(z: Any) -> Any:
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB
     return z ^ (z >> 31)

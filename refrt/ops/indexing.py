@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,12 @@ class Take(Gather):
         return (slice(None),) * self.axis + (index,)
 
     def grad(self, _: int, dy: Term, y: Term, x: Term, index: Term) -> Term:
-        return Put(self.axis, accumulate=True)(x.zeros_like(), index, dy)
+        return Put.of(self.axis, True)(x.zeros_like(), index, dy)
+
+
+@functools.lru_cache(maxsize=16)
+def _coordinates(shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    return np.indices(shape, sparse=True)
 
 
 @dataclass(frozen=True)
@@ -65,11 +71,11 @@ class TakeAlong(Gather):
 
     def positions(self, x: np.ndarray, index: np.ndarray) -> tuple[Any, ...]:
         self.require_fit(x, index)
-        grid = np.indices(index.shape, sparse=True)
+        grid = _coordinates((*index.shape[: self.axis], 1, *index.shape[self.axis + 1 :]))
         return (*grid[: self.axis], index, *grid[self.axis + 1 :])
 
     def grad(self, _: int, dy: Term, y: Term, x: Term, index: Term) -> Term:
-        return PutAlong(self.axis, accumulate=True)(x.zeros_like(), index, dy)
+        return PutAlong.of(self.axis, True)(x.zeros_like(), index, dy)
 
 
 @dataclass(frozen=True)
@@ -122,7 +128,7 @@ class Put(Scatter):
 
     @property
     def gather(self) -> Gather:
-        return Take(self.axis)
+        return Take.of(self.axis)
 
 
 @dataclass(frozen=True)
@@ -131,7 +137,7 @@ class PutAlong(Scatter):
 
     @property
     def gather(self) -> Gather:
-        return TakeAlong(self.axis)
+        return TakeAlong.of(self.axis)
 
 
 @dataclass(frozen=True)

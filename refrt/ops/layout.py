@@ -5,6 +5,7 @@ Axes are never negative here; the API layer settles that.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -78,7 +79,11 @@ class Expand(Primitive):
         return x.with_shape(self.shape)
 
     def reference(self, x: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(x, fill_sizes(self.shape, sizes))
+        shape = fill_sizes(self.shape, sizes)
+        if x.ndim:
+            return np.broadcast_to(x, shape)
+        # The same for one number, as in every `zeros`, in a third of the time.
+        return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
 
     def grad(self, index: int, dy: Term, y: Term, x: Term, *sizes: Term) -> Term:
         return dy
@@ -95,18 +100,23 @@ class Transpose(Primitive):
             raise ValueError(f"transpose: {list(self.perm)} is not an order of the axes of {x}")
         return x.with_shape([x.shape[axis] for axis in self.perm])
 
+    @property
+    def inverse(self) -> Transpose:
+        return Transpose.of(tuple(map(self.perm.index, range(len(self.perm)))))
+
     def reference(self, x: np.ndarray) -> np.ndarray:
         return x.transpose(self.perm)
 
     def grad(self, index: int, dy: Term, y: Term, x: Term) -> Term:
-        return Transpose(tuple(map(self.perm.index, range(len(self.perm)))))(dy)
+        return self.inverse(dy)
 
 
-def _window(x: np.ndarray, axis: int, start: int, length: int, step: int) -> tuple[slice, ...]:
+@functools.lru_cache(maxsize=4096)
+def _window(size: int, axis: int, start: int, length: int, step: int) -> tuple[slice, ...]:
     """The NumPy index for `length` positions from `start`, all of which must exist."""
     last = start + (length - 1) * step
-    if length < 0 or (length and not (0 <= start < x.shape[axis] and 0 <= last < x.shape[axis])):
-        raise IndexError(f"positions {start} to {last} are out of range for an axis of size {x.shape[axis]}")
+    if length < 0 or (length and not (0 <= start < size and 0 <= last < size)):
+        raise IndexError(f"positions {start} to {last} are out of range for an axis of size {size}")
     stop = last + step if last + step >= 0 else None
     return (slice(None),) * axis + (slice(start, stop, step) if length else slice(0),)
 
@@ -133,11 +143,11 @@ class Slice(Primitive):
 
     def reference(self, x: np.ndarray, *bounds: np.ndarray) -> np.ndarray:
         start, length = fill_sizes((self.start, self.length), bounds)
-        return x[_window(x, self.axis, start, length, self.step)]
+        return x[_window(x.shape[self.axis], self.axis, start, length, self.step)]
 
     def grad(self, index: int, dy: Term, y: Term, x: Term, *bounds: Term) -> Term:
         start = bounds[:1] if self.start is None else ()
-        return SetSlice(self.axis, self.start, self.step)(x.zeros_like(), dy, *start)
+        return SetSlice.of(self.axis, self.start, self.step)(x.zeros_like(), dy, *start)
 
 
 @dataclass(frozen=True)
@@ -164,7 +174,7 @@ class SetSlice(Primitive):
         self.require_fit(x, update, *start)
         (first,) = fill_sizes((self.start,), start)
         result = x.copy()
-        result[_window(x, self.axis, first, update.shape[self.axis], self.step)] = update
+        result[_window(x.shape[self.axis], self.axis, first, update.shape[self.axis], self.step)] = update
         return result
 
     def grad(self, index: int, dy: Term, y: Term, x: Term, update: Term, *start: Term) -> Term:
@@ -202,4 +212,4 @@ class Concat(Primitive):
 
 def take_slice(x: Term, axis: int, start: int | Term, length: int | Term, step: int = 1) -> Term:
     (known_start, known_length), bounds = split_sizes([start, length])
-    return Slice(axis, known_start, known_length, step)(x, *bounds)
+    return Slice.of(axis, known_start, known_length, step)(x, *bounds)

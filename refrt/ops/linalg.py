@@ -41,10 +41,10 @@ class MatMul(Primitive):
     def grad(self, index: int, dy: Term, y: Term, a: Term, b: Term) -> Term:
         flip_a, flip_b = self.transpose_x, self.transpose_y
         if index == 0:
-            return MatMul(flip_b, True)(b, dy) if flip_a else MatMul(False, not flip_b)(dy, b)
+            return MatMul.of(flip_b, True)(b, dy) if flip_a else MatMul.of(False, not flip_b)(dy, b)
         if b.type.rank == 2 and not flip_a:  # Summing over the batch is part of the product.
             a, dy = a.as_matrix(), dy.as_matrix()
-        return MatMul(True, flip_a)(dy, a) if flip_b else MatMul(not flip_a, False)(a, dy)
+        return MatMul.of(True, flip_a)(dy, a) if flip_b else MatMul.of(not flip_a, False)(a, dy)
 
 
 @dataclass(frozen=True)

@@ -72,9 +72,9 @@ def _flat(dy: Term, y: Term, *operands: Term) -> Term:
 
 
 def _erf(a: np.ndarray) -> np.ndarray:
-    from scipy.special import erf  # Slow to import, and NumPy has no erf.
+    import scipy.special  # Slow to import, and NumPy has no erf.
 
-    return erf(a).astype(a.dtype, copy=False)
+    return scipy.special.erf(a).astype(a.dtype, copy=False)
 
 
 def _sigmoid(a: np.ndarray) -> np.ndarray:

@@ -34,6 +34,12 @@ class Primitive(Op):
         if "name" in vars(cls):
             PRIMITIVES[cls.name] = cls
 
+    @classmethod
+    @functools.lru_cache(maxsize=4096)
+    def of(cls, *attributes: Any) -> Any:
+        """`cls(*attributes)`, remembered. In eager mode, making an op costs as much as a small addition."""
+        return cls(*attributes)
+
     if TYPE_CHECKING:
 
         def infer(self, *operands: Any, **_: Any) -> Type:
@@ -58,7 +64,10 @@ class Primitive(Op):
 
     def __call__(self, *operands: Term | float) -> Term:
         """Use this op inside a gradient rule."""
-        return next(x for x in operands if not isinstance(x, (int, float))).apply(self, operands)
+        for operand in operands:
+            if not isinstance(operand, (int, float)):
+                return operand.apply(self, operands)
+        raise TypeError(f"{self.name} needs a term among its operands")
 
     def require_fit(self, *operands: Any) -> None:
         """The type rule again, on the arrays: NumPy may broadcast unknown sizes that had to be equal."""
@@ -113,8 +122,12 @@ def fill_sizes(shape: Shape, sizes: Sequence[Any]) -> tuple[int, ...]:
 
 def split_sizes(sizes: Sequence[Any]) -> tuple[Shape, list[Any]]:
     """Numbers go into a shape attribute; the other sizes become operands."""
-    shape = tuple([size if isinstance(size, int) else None for size in sizes])
-    return shape, [size for size in sizes if not isinstance(size, int)]
+    shape, unknown = list(sizes), []
+    for axis, size in enumerate(shape):
+        if not isinstance(size, int):
+            shape[axis] = None
+            unknown.append(size)
+    return tuple(shape), unknown
 
 
 def _listed(things: Sequence[object]) -> str:

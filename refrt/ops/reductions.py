@@ -39,7 +39,7 @@ class Reduction(Primitive):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         fold: Any = self.combine.reference
-        return fold.reduce(x, self.axes, x.dtype, keepdims=self.keepdim)
+        return fold.reduce(x, self.axes, x.dtype, None, self.keepdim)
 
     def unreduce(self, y: Term, x: Term) -> Term:
         """A result with the folded axes put back, at size 1."""
@@ -158,7 +158,8 @@ class Softmax(AlongAxis):
     def reference(self, x: np.ndarray) -> np.ndarray:
         # Subtracting the maximum cancels in the quotient and keeps exp from overflowing.
         weights = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
-        return weights / weights.sum(self.axis, keepdims=True)
+        weights /= weights.sum(self.axis, keepdims=True)
+        return weights
 
     def grad(self, index: int, dy: Term, y: Term, x: Term) -> Term:
         # `x` is never read here, so the backward program will not keep it alive.
@@ -193,9 +194,10 @@ class Standardize(Primitive):
         return x
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        count = math.prod(x.shape[axis] for axis in self.axes)
+        count = math.prod([x.shape[axis] for axis in self.axes])
         centred = x - x.sum(self.axes, keepdims=True) / count
-        return centred / np.sqrt((centred * centred).sum(self.axes, keepdims=True) / count + self.epsilon)
+        centred /= np.sqrt((centred * centred).sum(self.axes, keepdims=True) / count + self.epsilon)
+        return centred
 
     def grad(self, index: int, dy: Term, y: Term, x: Term) -> Term:
         centred = x - x.mean(self.axes)

@@ -50,13 +50,13 @@ class Term:
         items = []
         for operand in operands:
             if not isinstance(operand, Term):
-                like = next(term for term in reversed(operands) if isinstance(term, Term))
+                like = [term for term in operands if isinstance(term, Term)][-1]
                 operand = self.constant(operand, like.type.dtype)
             items.append(operand.item)
         return Term(self.applier, self.applier.apply(op, *items))
 
     def constant(self, number: float, dtype: np.dtype[Any]) -> Term:
-        return self.apply(Constant(np.array(number, dtype)), ())
+        return Term(self.applier, self.applier.apply(Constant(np.array(number, dtype))))
 
     @property
     def type(self) -> Type:
@@ -69,15 +69,15 @@ class Term:
 
     @property
     def sizes(self) -> list[Any]:
-        return [self.size(axis) for axis in range(self.type.rank)]
+        return [self.size(axis) if known is None else known for axis, known in enumerate(self.type.shape)]
 
     def reshape(self, sizes: Sequence[int | Term]) -> Term:
         shape, unknown = split_sizes(sizes)
-        return self if shape == self.type.shape and not unknown else layout.Reshape(shape)(self, *unknown)
+        return self if shape == self.type.shape and not unknown else layout.Reshape.of(shape)(self, *unknown)
 
     def expand(self, sizes: Sequence[int | Term]) -> Term:
         shape, unknown = split_sizes(sizes)
-        return self if shape == self.type.shape and not unknown else layout.Expand(shape)(self, *unknown)
+        return self if shape == self.type.shape and not unknown else layout.Expand.of(shape)(self, *unknown)
 
     def typed_like(self, other: Term) -> Term:
         """This term, whose shape equals that of `other`, with all the sizes that `other` knows."""
@@ -110,7 +110,7 @@ class Term:
         return self.arange(math.prod(sizes)).reshape(sizes)
 
     def sum(self, axes: tuple[int, ...], keepdim: bool = False) -> Term:
-        return Sum(axes, keepdim)(self) if axes else self
+        return Sum.of(axes, keepdim)(self) if axes else self
 
     def mean(self, axes: tuple[int, ...]) -> Term:
         """The axes stay, at size 1."""
@@ -121,14 +121,16 @@ class Term:
     def sum_to(self, operand: Term) -> Term:
         """Undo the broadcast that stretched `operand` to this term's shape."""
         target = operand.type
-        if isinstance(target, ListType) or (self.type.shape == target.shape and target.is_static):
+        if (self.type.shape == target.shape and target.is_static) or isinstance(target, ListType):
             return self
         summed = self.sum(tuple(range(self.type.rank - target.rank)))
-        if not (target.is_static and summed.type.is_static):  # An unknown size may turn out to be 1.
+        sizes = summed.type.shape
+        if None in target.shape or None in sizes:  # An unknown size may turn out to be 1.
             shape, unknown = split_sizes(operand.sizes)
             return SumTo(shape)(summed, *unknown)
-        stretched = tuple(axis for axis, size in enumerate(target.shape) if size != summed.type.shape[axis])
-        return summed.sum(stretched, keepdim=True)
+        return summed.sum(
+            tuple([axis for axis, size in enumerate(target.shape) if size != sizes[axis]]), True
+        )
 
 
 def pull_back(applier: Applier, op: Primitive, index: int, dy: Any, y: Any, operands: Sequence[Any]) -> Any:

@@ -6,7 +6,9 @@ readings of one sum, and each one's gradients are the other two.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import itertools
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from refrt.ops.term import Term
 
 Pair = tuple[int, int]
+_CACHED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -38,25 +41,55 @@ class Window(Primitive):
                 counts.append(None)
                 continue
             room = size + sum(pads) - (taps - 1) * gap - 1
-            self.require(room >= 0, f"has a window of {list(kernel)}, too large for {list(image)} pixels")
+            if room < 0:
+                raise ValueError(
+                    f"{self.name} has a window of {list(kernel)}, too large for {list(image)} pixels"
+                )
             counts.append(room // stride + 1)
         return tuple(counts)
 
     def pad(self, x: np.ndarray, fill: Any = 0) -> np.ndarray:
-        if not any(map(any, self.pads)):
+        (top, bottom), (left, right) = self.pads
+        if not (top or bottom or left or right):
             return x
-        return np.pad(x, ((0, 0), (0, 0), *self.pads), constant_values=fill)
+        batch, channels, height, width = x.shape
+        padded = np.full((batch, channels, top + height + bottom, left + width + right), fill, x.dtype)
+        padded[..., top : top + height, left : left + width] = x
+        return padded
 
-    def taps(self, kernel: Shape, places: Any) -> Iterator[tuple[Any, ...]]:
+    def taps(self, kernel: Shape, places: Any) -> tuple[tuple[Any, ...], ...]:
         """For each position in the window, the index of the padded pixels that pass under it."""
-        for tap in np.ndindex(*kernel):  # type: ignore[arg-type]
-            axes = zip(tap, self.dilations, places, self.strides)
-            yield (..., *(slice(k * gap, k * gap + n * stride, stride) for k, gap, n, stride in axes))
+        return _taps(kernel, self.dilations, places, self.strides)
 
-    def patches(self, x: np.ndarray, kernel: Shape, fill: Any = 0) -> np.ndarray:
-        """[batch, channel, position in the window, down, across]"""
+    def under_taps(self, x: np.ndarray, kernel: Shape, fill: Any = 0) -> list[np.ndarray]:
+        """For each position in the window, the pixels that pass under it."""
         padded = self.pad(x, fill)
-        return np.stack([padded[tap] for tap in self.taps(kernel, self.places(x.shape[2:], kernel))], 2)
+        return [padded[tap] for tap in self.taps(kernel, self.places(x.shape[2:], kernel))]
+
+    def patches(self, x: np.ndarray, kernel: Shape) -> np.ndarray:
+        """[batch, channel, position in the window, down, across]"""
+        pixels = self.under_taps(x, kernel)
+        if len(pixels) == 1:
+            return pixels[0][:, :, None]
+        patches = np.empty((*x.shape[:2], len(pixels), *pixels[0].shape[2:]), x.dtype)
+        for position, under_tap in enumerate(pixels):
+            patches[:, :, position] = under_tap
+        return patches
+
+
+@functools.lru_cache(maxsize=256)
+def _taps(kernel: Any, gaps: Pair, places: Any, strides: Pair) -> tuple[tuple[Any, ...], ...]:
+    down, across = (
+        [slice(k * gap, k * gap + count * stride, stride) for k in range(taps)]
+        for taps, gap, count, stride in zip(kernel, gaps, places, strides)
+    )
+    return tuple(itertools.product([...], down, across))
+
+
+def _portions(x: np.ndarray, kernel: Any) -> list[slice]:
+    """Cut a batch into parts whose patches stay in the cache. An empty batch is one part."""
+    count = max(_CACHED_BYTES // max(x[:1].nbytes * math.prod(kernel), 1), 1)
+    return [slice(first, first + count) for first in range(0, max(len(x), 1), count)]
 
 
 @dataclass(frozen=True)
@@ -71,8 +104,8 @@ class Convolution(Window):
 
     def grouped(self, x: np.ndarray, axis: int, rest: int) -> np.ndarray:
         """Split the group off `axis`, and flatten the last `rest` axes. The axes between join up."""
-        inner = int(np.prod(x.shape[axis:-rest])) // self.groups
-        return x.reshape(*x.shape[:axis], self.groups, inner, int(np.prod(x.shape[-rest:])))
+        inner = math.prod(x.shape[axis:-rest]) // self.groups
+        return x.reshape(*x.shape[:axis], self.groups, inner, math.prod(x.shape[-rest:]))
 
     def forward(self, x: Term, w: Term) -> Term:
         return Conv2D(self.strides, self.pads, self.dilations, self.groups)(x, w)
@@ -100,9 +133,12 @@ class Conv2D(Convolution):
 
     def reference(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         self.require_fit(x, w)
-        patches = self.patches(x, w.shape[2:])
-        y = self.grouped(w, 0, 3) @ self.grouped(patches, 1, 2)
-        return y.reshape(len(x), len(w), *patches.shape[3:])
+        kernel, filters = w.shape[2:], self.grouped(w, 0, 3)
+        y = np.empty((len(x), len(w), *self.places(x.shape[2:], kernel)), x.dtype)  # type: ignore[arg-type]
+        for part in _portions(x, kernel):
+            patches = self.grouped(self.patches(x[part], kernel), 1, 2)
+            np.matmul(filters, patches, out=self.grouped(y[part], 1, 2))
+        return y
 
     def grad(self, index: int, dy: Term, y: Term, x: Term, w: Term) -> Term:
         return self.image_gradient(dy, w, x) if index == 0 else self.filter_gradient(x, dy, w)
@@ -126,13 +162,14 @@ class Conv2DTranspose(Convolution):
 
     def reference(self, dy: np.ndarray, w: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         height, width = fill_sizes(self.size, sizes)
-        leading = len(dy), w.shape[1] * self.groups
-        patches = self.grouped(w, 0, 3).mT @ self.grouped(dy, 1, 2)
-        patches = patches.reshape(*leading, w.shape[2] * w.shape[3], *dy.shape[2:])
-        padded = self.pad(np.zeros((*leading, height, width), dy.dtype))
-        for position, tap in enumerate(self.taps(w.shape[2:], dy.shape[2:])):
-            padded[tap] += patches[:, :, position]
-        (top, _), (left, _) = self.pads
+        (top, bottom), (left, right) = self.pads
+        channels, taps = w.shape[1] * self.groups, self.taps(w.shape[2:], dy.shape[2:])
+        padded = np.zeros((len(dy), channels, top + height + bottom, left + width + right), dy.dtype)
+        for part in _portions(padded, w.shape[2:]):
+            patches = self.grouped(w, 0, 3).mT @ self.grouped(dy[part], 1, 2)
+            patches = patches.reshape(len(patches), channels, len(taps), *dy.shape[2:])
+            for position, tap in enumerate(taps):
+                padded[part][tap] += patches[:, :, position]
         return padded[..., top : top + height, left : left + width]
 
     def grad(self, index: int, dx: Term, x: Term, dy: Term, w: Term, *sizes: Term) -> Term:
@@ -152,8 +189,11 @@ class Conv2DFilter(Convolution):
         return x.with_shape((dy.shape[1], depth, *self.kernel))
 
     def reference(self, x: np.ndarray, dy: np.ndarray) -> np.ndarray:
-        dw = self.grouped(dy, 1, 2) @ self.grouped(self.patches(x, self.kernel), 1, 2).mT
-        return dw.sum(0).reshape(dy.shape[1], x.shape[1] // self.groups, *self.kernel)
+        dw: Any = 0
+        for part in _portions(x, self.kernel):
+            patches = self.grouped(self.patches(x[part], self.kernel), 1, 2)
+            dw += (self.grouped(dy[part], 1, 2) @ patches.mT).sum(0)
+        return dw.reshape(dy.shape[1], x.shape[1] // self.groups, *self.kernel)
 
     def grad(self, index: int, dw: Term, w: Term, x: Term, dy: Term) -> Term:
         return self.image_gradient(dy, dw, x) if index == 0 else self.forward(x, dw)
@@ -175,7 +215,7 @@ class MaxPool(Pool):
     name = "max_pool"
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        return self.patches(x, self.kernel, -np.inf).max(2)
+        return functools.reduce(np.maximum, self.under_taps(x, self.kernel, -np.inf))
 
     def grad(self, index: int, dy: Term, y: Term, x: Term) -> Term:
         def flat(image: Term) -> Term:
@@ -196,7 +236,10 @@ class MaxPoolIndex(Pool):
         return super().infer(x).with_dtype(INT64)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        pixels = np.arange(x.shape[2] * x.shape[3]).reshape(1, 1, *x.shape[2:])
-        pixels, patches = self.patches(pixels, self.kernel, -1), self.patches(x, self.kernel, -np.inf)
-        wins = (pixels >= 0) & ((patches == patches.max(2, keepdims=True)) | np.isnan(patches))
-        return np.take_along_axis(pixels, wins.argmax(2, keepdims=True), 2)[:, :, 0]
+        numbers = np.arange(x.shape[2] * x.shape[3]).reshape(1, 1, *x.shape[2:])
+        places, pixels = self.under_taps(numbers, self.kernel, -1), self.under_taps(x, self.kernel, -np.inf)
+        largest = functools.reduce(np.maximum, pixels)
+        found = np.full(largest.shape, -1)
+        for place, pixel in zip(places[::-1], pixels[::-1]):  # The first winner is written last.
+            found += ((place >= 0) & ((pixel == largest) | np.isnan(pixel))) * (place - found)
+        return found

@@ -33,7 +33,7 @@ def _parts(x: Sequence[Tensor], what: str) -> list[Tensor]:
     parts = list(x)
     if not parts:
         raise ValueError(f"{what} needs at least one tensor")
-    if any(part.dtype != parts[0].dtype for part in parts):
+    if len({part.dtype for part in parts}) > 1:
         dtype = common_dtype(*parts)
         return [cast(part, dtype) for part in parts]
     return parts
@@ -43,11 +43,11 @@ def concat(x: Sequence[Tensor], axis: int = 0) -> Tensor:
     if hasattr(x, "joined"):  # A list whose length only the running program knows.
         return x.joined(axis, stack=False)
     parts = _parts(x, "concat")
-    if any(part.ndim != parts[0].ndim for part in parts):  # Paddle skips the likes of `to_tensor([])`.
+    if len({part.ndim for part in parts}) > 1:  # Paddle skips the likes of `to_tensor([])`.
         parts = [part for part in parts if part.type.shape != (0,)]
     if not parts[0].ndim:
         raise ValueError("0-d tensors have no axis to concatenate along; use stack()")
-    return apply(layout.Concat(as_axis(axis, parts[0].ndim)), *parts)
+    return apply(layout.Concat.of(as_axis(axis, parts[0].ndim)), *parts)
 
 
 cat = concatenate = concat
@@ -59,7 +59,7 @@ def stack(x: Sequence[Tensor], axis: int = 0) -> Tensor:
     parts = _parts(x, "stack")
     axis = as_axis(axis, parts[0].ndim + 1)
     lifted = [reshaped(part, (sizes := part.shape)[:axis] + [1] + sizes[axis:]) for part in parts]
-    return apply(layout.Concat(axis), *lifted)
+    return apply(layout.Concat.of(axis), *lifted)
 
 
 def hstack(x: Sequence[Tensor]) -> Tensor:
@@ -92,24 +92,29 @@ def narrow(input: Tensor, dim: int, start: Size, length: Size) -> Tensor:
 
 def _piece(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
     (known_start, known_length), bounds = split_sizes([start, length])
-    return view(layout.Slice(axis, known_start, known_length), x, *bounds)
+    return view(layout.Slice.of(axis, known_start, known_length), x, *bounds)
 
 
 def split(x: Tensor, num_or_sections: Sizes, axis: int = 0) -> list[Tensor]:
     """Into so many equal parts, or into parts of these sizes, of which one may be -1."""
     axis = as_axis(axis, x.ndim)
     size = x.shape[axis]
-    error = ValueError(f"cannot split axis {axis} of {x.type}" + shown(" into {}", num_or_sections))
+
+    def need(holds: Any) -> None:
+        if holds is not True:
+            problem = f"cannot split axis {axis} of {x.type}" + shown(" into {}", num_or_sections)
+            require(holds, ValueError(problem))
+
     if isinstance(num_or_sections, list | tuple):
         lengths = as_sizes(num_or_sections)
         given = [length for length in lengths if not is_known(length, -1)]
-        require(len(lengths) - len(given) <= 1, error)
+        need(len(lengths) - len(given) <= 1)
         rest = size - sum(given)
-        require(rest == 0 if len(given) == len(lengths) else rest >= 0, error)
+        need(rest == 0 if len(given) == len(lengths) else rest >= 0)
         lengths = [rest if is_known(length, -1) else as_count(length, "a section") for length in lengths]
     else:
         count = num_or_sections.__index__()
-        require(count > 0 and size % count == 0, error)
+        need(count > 0 and size % count == 0)
         lengths = [size // count] * count
     pieces, start = [], 0
     for length in lengths:

@@ -29,7 +29,7 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
     if x.dtype != y.dtype:
         x, y = promote(x, y)
     if x.ndim > 1 and y.ndim > 1:
-        return apply(MatMul(bool(transpose_x), bool(transpose_y)), x, y)
+        return apply(MatMul.of(bool(transpose_x), bool(transpose_y)), x, y)
     if x.ndim == 0 or y.ndim == 0:
         raise ValueError(f"matmul needs at least one axis on each side, got {x.type} and {y.type}")
     rows, columns = unsqueeze(x, 0) if x.ndim == 1 else x, unsqueeze(y, 1) if y.ndim == 1 else y

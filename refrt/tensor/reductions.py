@@ -14,18 +14,23 @@ from refrt.tensor.joining import concat
 from refrt.tensor.sizes import Axes, as_axes, as_axis, filled, larger, product, replaced, reshaped, sliced
 
 FLOAT16 = as_dtype("float16")
+_WIDE = {FLOAT32, FLOAT64}
+"""These are summed as they are."""
 
 
 def _axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
     """In ascending order. None and `[]` mean all."""
+    rank = x.ndim
+    if type(axis) is int and rank:
+        return (as_axis(axis, rank),)
     if axis is None or (isinstance(axis, list | tuple) and not axis):
-        return tuple(range(x.ndim))
-    return (as_axis(axis, x.ndim),) if type(axis) is int and x.ndim else tuple(sorted(as_axes(axis, x.ndim)))
+        return tuple(range(rank))
+    return tuple(sorted(as_axes(axis, rank)))
 
 
 def _count(x: Tensor, axis: Axes) -> Any:
     sizes = x.shape
-    return product([sizes[each] for each in _axes(x, axis)])
+    return product(sizes if axis is None else [sizes[each] for each in _axes(x, axis)])
 
 
 def _summable(x: Tensor, dtype: Any) -> Tensor:
@@ -35,34 +40,36 @@ def _summable(x: Tensor, dtype: Any) -> Tensor:
 
 
 def sum(x: Tensor, axis: Axes = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
-    x = _summable(x, dtype)
-    if x.dtype == FLOAT16:  # Halves lose whole numbers above 2048.
-        return cast(sum(x, axis, FLOAT32, keepdim), x.dtype)
-    return apply(ops.Sum(_axes(x, axis), bool(keepdim)), x)
+    if dtype is not None or x.dtype not in _WIDE:
+        x = _summable(x, dtype)
+        if x.dtype == FLOAT16:  # Halves lose whole numbers above 2048.
+            return cast(sum(x, axis, FLOAT32, keepdim), x.dtype)
+    return apply(ops.Sum.of(_axes(x, axis), bool(keepdim)), x)
 
 
 def prod(x: Tensor, axis: Axes = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     x = x if dtype is None and x.dtype != BOOL else _summable(x, dtype)
-    return apply(ops.Prod(_axes(x, axis), bool(keepdim)), x)
+    return apply(ops.Prod.of(_axes(x, axis), bool(keepdim)), x)
 
 
 @composite
 def mean(x: Tensor, axis: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     x = x if dtype is None else cast(x, as_dtype(dtype))
-    if x.dtype == FLOAT16:
-        return cast(sum(x, axis, FLOAT32, keepdim) / _count(x, axis), x.dtype)
-    if x.dtype.kind in "iu":  # As in Paddle, the mean of integers is an integer.
-        return cast(sum(x, axis, FLOAT64, keepdim) / _count(x, axis), x.dtype)
-    return sum(x, axis, None, keepdim) / _count(x, axis)
+    if x.dtype in _WIDE:
+        return apply(ops.Sum.of(_axes(x, axis), bool(keepdim)), x) / _count(x, axis)
+    if x.dtype == BOOL:
+        return sum(x, axis, None, keepdim) / _count(x, axis)
+    # As in Paddle, the mean of integers is an integer.
+    return cast(sum(x, axis, FLOAT32 if x.dtype == FLOAT16 else FLOAT64, keepdim) / _count(x, axis), x.dtype)
 
 
 def max(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
     """The elements that tie share the gradient."""
-    return apply(ops.Max(_axes(x, axis), bool(keepdim)), x)
+    return apply(ops.Max.of(_axes(x, axis), bool(keepdim)), x)
 
 
 def min(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
-    return apply(ops.Min(_axes(x, axis), bool(keepdim)), x)
+    return apply(ops.Min.of(_axes(x, axis), bool(keepdim)), x)
 
 
 amax, amin = max, min
@@ -95,11 +102,13 @@ def equal_all(x: Tensor, y: Tensor) -> Tensor:
 def _position(op: Any, x: Tensor, axis: int | None, keepdim: bool, dtype: Any) -> Tensor:
     sizes = x.shape
     if axis is None or not sizes:
-        found, kept = apply(op(0), x if len(sizes) == 1 else reshaped(x, [product(sizes)])), [1] * len(sizes)
+        found = apply(op.of(0), x if len(sizes) == 1 else reshaped(x, [product(sizes)]))
+        found = reshaped(found, [1] * len(sizes)) if keepdim else found
     else:
         axis = as_axis(axis, len(sizes))
-        found, kept = apply(op(axis), x), replaced(sizes, axis, 1)
-    return cast(reshaped(found, kept) if keepdim else found, as_dtype(dtype))
+        found = apply(op.of(axis), x)
+        found = reshaped(found, replaced(sizes, axis, 1)) if keepdim else found
+    return cast(found, as_dtype(dtype))
 
 
 def argmax(x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
@@ -146,8 +155,8 @@ def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
 
 def _scanned(op: Any, x: Tensor, axis: int | None) -> Tensor:
     if axis is None:
-        return apply(op(0), reshaped(x, [product(x.shape)]))
-    return apply(op(as_axis(axis, x.ndim)), x) if x.ndim else x.clone()
+        return apply(op.of(0), reshaped(x, [product(x.shape)]))
+    return apply(op.of(as_axis(axis, x.ndim)), x) if x.ndim else x.clone()
 
 
 def cumsum(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:

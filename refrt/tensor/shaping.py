@@ -35,7 +35,7 @@ from refrt.tensor.sizes import (
 
 def _viewed_as(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     shape, unknown = split_sizes(sizes)
-    return view(layout.Reshape(shape), x, *unknown)
+    return view(layout.Reshape.of(shape), x, *unknown)
 
 
 def _spread(first: Any, more: tuple[Any, ...]) -> list[Any]:
@@ -126,7 +126,7 @@ def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
 def unsqueeze(x: Tensor, axis: Sizes) -> Tensor:
     """Insert axes of size 1, one after the other."""
     sizes = x.shape
-    for position in as_sizes(axis):
+    for position in [axis] if type(axis) is int else as_sizes(axis):
         sizes.insert(as_axis(position, len(sizes) + 1), 1)
     return _viewed_as(x, sizes)
 
@@ -134,7 +134,7 @@ def unsqueeze(x: Tensor, axis: Sizes) -> Tensor:
 def transpose(x: Tensor, perm: Sizes, other_axis: int | None = None) -> Tensor:
     """Reorder the axes by `perm`, or swap two: `x.transpose(0, 1)`."""
     if other_axis is None:
-        return view(layout.Transpose(as_axes(perm, x.ndim)), x)
+        return view(layout.Transpose.of(as_axes(perm, x.ndim)), x)
     order, a, b = list(range(x.ndim or 1)), as_axis(perm, x.ndim), as_axis(other_axis, x.ndim)
     order[a], order[b] = b, a
     return transpose(x, order)

@@ -6,9 +6,10 @@ and `max`, and give plain ints whenever they can, so that shapes stay known and 
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def as_size(size: Any) -> Size:
 
 def as_number(x: Any) -> Any:
     """A Python number, or a `Scalar`."""
-    return x.item() if isinstance(x, Tensor | np.generic) and not isinstance(x, Scalar) else x
+    return x.item() if isinstance(x, (Tensor, np.generic)) and not isinstance(x, Scalar) else x
 
 
 def as_sizes(sizes: Sizes) -> list[Any]:
@@ -75,15 +76,20 @@ def as_axis(axis: Any, rank: int) -> int:
 
 def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
     listed = axes if isinstance(axes, _LISTS) or getattr(axes, "ndim", 0) > 0 else [axes]
-    found = tuple([as_axis(axis, rank) for axis in listed])
+    return _distinct_axes(rank, *map(operator.index, listed))
+
+
+@functools.lru_cache(maxsize=1024)
+def _distinct_axes(rank: int, *axes: int) -> tuple[int, ...]:
+    found = tuple([as_axis(axis, rank) for axis in axes])
     if len(set(found)) < len(found):
-        raise ValueError(f"an axis appears twice in {list(listed)}")
+        raise ValueError(f"an axis appears twice in {list(axes)}")
     return found if rank else ()
 
 
-def one_of(value: Any, options: Iterable[Any], what: str) -> Any:
-    if value not in (listed := list(options)):
-        raise ValueError(f"{what} must be one of {', '.join(map(repr, listed))}, not {value!r}")
+def one_of(value: Any, options: Collection[Any], what: str) -> Any:
+    if value not in tuple(options):
+        raise ValueError(f"{what} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
 
 
@@ -157,11 +163,11 @@ def ceil_divide(a: Any, b: Any) -> Any:
 
 
 def product(sizes: Sequence[Any]) -> Any:
-    total = math.prod([size for size in sizes if type(size) is int])
-    for size in sizes:
-        if type(size) is not int and not is_known(total, 0):
-            total = times(total, size)
-    return total
+    known = [size for size in sizes if type(size) is int]
+    total = math.prod(known)
+    if total == 0 or len(known) == len(sizes):
+        return total
+    return functools.reduce(times, [size for size in sizes if type(size) is not int], total)
 
 
 def broadcast_sizes(*shapes: Sequence[Size]) -> list[Any]:
@@ -189,12 +195,12 @@ def replaced(sizes: Sequence[Any], axis: int, *new: Any) -> list[Any]:
 
 def reshaped(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     shape, unknown = split_sizes(sizes)
-    return apply(Reshape(shape), x, *unknown)
+    return apply(Reshape.of(shape), x, *unknown)
 
 
 def expanded(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     shape, unknown = split_sizes(sizes)
-    return apply(Expand(shape), x, *unknown)
+    return apply(Expand.of(shape), x, *unknown)
 
 
 def fitted(x: Tensor, sizes: Sequence[Size]) -> Tensor:
@@ -204,7 +210,7 @@ def fitted(x: Tensor, sizes: Sequence[Size]) -> Tensor:
 
 def sliced(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
     (known_start, known_length), bounds = split_sizes([start, length])
-    return apply(Slice(axis, known_start, known_length, step), x, *bounds)
+    return apply(Slice.of(axis, known_start, known_length, step), x, *bounds)
 
 
 def filled(sizes: Sequence[Size], value: Any, dtype: np.dtype[Any]) -> Tensor:
@@ -216,7 +222,7 @@ def filled(sizes: Sequence[Size], value: Any, dtype: np.dtype[Any]) -> Tensor:
 def positions(length: Size, axis: int = 0, rank: int = 1) -> Tensor:
     """0, 1, 2, ..., shaped to run along `axis` of a tensor with `rank` axes."""
     (known,), unknown = split_sizes([length])
-    return along(apply(Arange(known), *unknown), axis, rank)
+    return along(apply(Arange.of(known), *unknown), axis, rank)
 
 
 def along(vector: Tensor, axis: int, rank: int) -> Tensor:

@@ -39,12 +39,13 @@ def get_item(x: Tensor, key: Any) -> Tensor:
         return _pick(x, 0, key)
     part, axis, index = locate(x, key)
     if index is not None:
-        return apply(indexing.Take(axis), part, index)
+        return apply(indexing.Take.of(axis), part, index)
     return view(marks.IDENTITY, x) if part is x else part
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
-    value = cast(value, x.dtype) if isinstance(value, Tensor) else to_tensor(value, x.dtype)
+    is_ready = isinstance(value, (Tensor, int, float))
+    value = cast(value, x.dtype) if is_ready else to_tensor(value, x.dtype)
     if isinstance(key, Tensor) and key.dtype.kind == "b" and value.type.size == 1:
         # One value under a mask needs no positions, whose number would depend on the data.
         require_shape(key.shape, x.shape[: key.ndim], "the mask")
@@ -53,7 +54,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
         return
     part, axis, index = locate(x, key)
     if index is not None:
-        part = view(indexing.Take(axis), part, index)
+        part = view(indexing.Take.of(axis), part, index)
     if value.ndim > part.ndim:
         value = reshaped(value, value.shape[value.ndim - part.ndim :])
     assign(part, fitted(value, part.shape))
@@ -80,10 +81,9 @@ def locate(x: Tensor, key: Any) -> tuple[Tensor, int, Tensor | None]:
         else:
             tensors[axis] = as_index(item)
         axis += 1
-    if len(tensors) <= 1:
-        axis = min(tensors, default=0)
-        return x, axis, tensors.get(axis)
-    return merge_indices(x, tensors)
+    if len(tensors) > 1:
+        return merge_indices(x, tensors)
+    return (x, *tensors.popitem()) if tensors else (x, 0, None)
 
 
 def merge_indices(x: Tensor, indices: dict[int, Tensor]) -> tuple[Tensor, int, Tensor]:
@@ -137,17 +137,16 @@ def _as_item(item: Any) -> Any:
 
 def _pick(x: Tensor, axis: int, index: Any) -> Tensor:
     if type(index) is not int:
-        return view(indexing.Take(axis), x, as_index(index))
+        return view(indexing.Take.of(axis), x, as_index(index))
     shape = x.type.shape
     size = shape[axis]
     if size is not None and not -size <= index < size:
         raise IndexError(f"index {index} is out of range for an axis of size {size}")
     if size is None or None in shape:
-        return view(indexing.Take(axis), x, cast(index, INT64))
+        return view(indexing.Take.of(axis), x, cast(index, INT64))
     # A slice fuses with its neighbours and needs no check when the program runs.
-    return view(
-        layout.Reshape(shape[:axis] + shape[axis + 1 :]), view(layout.Slice(axis, index % size, 1), x)
-    )
+    others = layout.Reshape.of(shape[:axis] + shape[axis + 1 :])
+    return view(layout.Slice.of(axis, index % size, 1), x, then=others)
 
 
 def _slice(x: Tensor, axis: int, item: slice) -> Tensor:
@@ -157,10 +156,11 @@ def _slice(x: Tensor, axis: int, item: slice) -> Tensor:
     if step == 0:
         raise ValueError("a slice step cannot be zero")
     size = x.shape[axis]
-    start, stop = (None if bound is None else as_size(bound) for bound in (item.start, item.stop))
+    start = None if item.start is None else as_size(item.start)
+    stop = None if item.stop is None else as_size(item.stop)
     if not (isinstance(size, Scalar) or isinstance(start, Scalar) or isinstance(stop, Scalar)):
         chosen = range(size)[start:stop:step]
-        return view(layout.Slice(axis, chosen.start if chosen else 0, len(chosen), step), x)
+        return view(layout.Slice.of(axis, chosen.start if chosen else 0, len(chosen), step), x)
     if step > 0:
         # A start past the end needs no clamping: the length is 0 then.
         first = 0 if start is None else start if is_natural(start) else _clamped(start, size, 0)
@@ -192,4 +192,4 @@ def _stepped(x: Tensor, axis: int, item: slice) -> Tensor:
         default if bound is None else _clamped(as_size(bound), size, lowest)
         for bound, default in zip((item.start, item.stop), defaults)
     )
-    return view(indexing.Take(axis), x, arange(start, stop, step))
+    return view(indexing.Take.of(axis), x, arange(start, stop, step))

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from op_samples import FAULTS, LOCATION, MISFITS, SAMPLES, type_of
+from op_samples import FAULTS, LOCATION, MISFITS, SAMPLES, assert_close, type_of
 from refrt.ir import verify
-from refrt.ops import PRIMITIVES
+from refrt.ops import PRIMITIVES, windows
 from refrt.ops.lists import Items
 from refrt.runtime import Interpreter
 from refrt.runtime.backend import each_array
@@ -51,3 +51,10 @@ def test_shapes_that_do_not_fit_are_refused_early_or_late(sample):
     program = sample.program(unknown_sizes=True)
     with pytest.raises(ValueError):
         Interpreter().run(program.body, sample.operands)
+
+
+@pytest.mark.parametrize("sample", [s for s in SAMPLES if isinstance(s.op, windows.Convolution)], ids=str)
+def test_a_convolution_is_the_same_when_its_batch_is_cut_up(sample, monkeypatch):
+    whole = sample.expected()
+    monkeypatch.setattr(windows, "_CACHED_BYTES", 1)
+    assert_close(sample.expected(), whole)

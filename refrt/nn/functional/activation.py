@@ -158,8 +158,8 @@ def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0) -> T
 
 
 def _along_rows(op: Any, x: Tensor, axis: int, dtype: Any) -> Tensor:
-    x = x if dtype is None else x.astype(dtype)
-    return apply(op(as_axis(axis, x.ndim)), x) if x.ndim else reshaped(apply(op(0), reshaped(x, [1])), [])
+    x, rank = x if dtype is None else x.astype(dtype), x.ndim
+    return apply(op.of(as_axis(axis, rank)), x) if rank else reshaped(apply(op(0), reshaped(x, [1])), [])
 
 
 def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:

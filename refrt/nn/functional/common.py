@@ -72,7 +72,7 @@ def embedding(
 
 @composite
 def _embedding(x: Tensor, weight: Tensor, padding_idx: int | None) -> Tensor:
-    rows = apply(Take(0), weight, never_negative(x, weight.shape[0]))
+    rows = apply(Take.of(0), weight, never_negative(x, weight.shape[0]))
     return rows if padding_idx is None else where((x == padding_idx).unsqueeze(-1), 0, rows)
 
 
@@ -84,7 +84,7 @@ def one_hot(x: Tensor, num_classes: Size = -1) -> Tensor:
 @composite
 def _one_hot(x: Tensor, num_classes: Size) -> Tensor:
     classes = positions(num_classes)
-    checked = apply(Take(0), classes, never_negative(x, num_classes))
+    checked = apply(Take.of(0), classes, never_negative(x, num_classes))
     return (checked.unsqueeze(-1) == classes).astype(FLOAT32)
 
 
@@ -107,9 +107,10 @@ def dropout(
 ) -> Tensor:
     """With `axis`, the mask varies only along those axes."""
     p, upscale = as_number(p), one_of(mode, ("upscale_in_train", "downscale_in_infer"), "mode")[0] == "u"
-    require(
-        (p >= 0) & (p <= 1), ValueError("a dropout probability must be from 0 to 1" + shown(", got {}", p))
-    )
+    if (is_probability := (p >= 0) & (p <= 1)) is not True:
+        require(
+            is_probability, ValueError("a dropout probability must be from 0 to 1" + shown(", got {}", p))
+        )
     if is_known(p, 0):
         return x
     if training:

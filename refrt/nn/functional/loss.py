@@ -40,7 +40,7 @@ def _picked(
     require_shape(classes.shape, replaced(scores.shape, axis, 1), "the label, with an axis for its class,")
     counts = classes != ignore_index
     classes = never_negative(where(counts, classes, 0), scores.shape[axis])
-    picked = apply(TakeAlong(axis), scores, classes)
+    picked = apply(TakeAlong.of(axis), scores, classes)
     weights = counts.astype(scores.dtype) if weight is None else where(counts, weight[classes], 0)
     if not is_known(smoothing, 0):
         picked = picked * (1 - smoothing) + scores.mean(axis, keepdim=True) * smoothing

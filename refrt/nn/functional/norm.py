@@ -16,7 +16,7 @@ from refrt.tensor.sizes import Sizes, along, as_sizes, replaced, require_shape, 
 def _standardized(x: Tensor, axes: list[int], epsilon: float) -> Tensor:
     if x.dtype.itemsize == 2 and x.dtype.kind == "f":  # In float16 the sums of squares would overflow.
         return _standardized(x.astype(FLOAT32), axes, epsilon).astype(x.dtype)
-    return apply(Standardize(tuple(axes), float(epsilon)), x)
+    return apply(Standardize.of(tuple(axes), float(epsilon)), x)
 
 
 def _per_channel(vector: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -60,9 +60,10 @@ def batch_norm(
     if use_global_stats or (use_global_stats is None and not training):
         return _batch_norm(x, running_mean, running_var, weight, bias, epsilon, data_format)
     y = _batch_norm(x, None, None, weight, bias, epsilon, data_format)
-    others = [axis for axis in range(x.ndim) if axis != channel_axis(x, data_format)]
+    channels = channel_axis(x, data_format)
+    others = [axis for axis in range(x.ndim) if axis != channels]
     for running in (running_mean, running_var):
-        require_shape(running.shape, [x.shape[channel_axis(x, data_format)]], "a running statistic")
+        require_shape(running.shape, [x.shape[channels]], "a running statistic")
     with GradMode(False):
         for running, new in ((running_mean, x.mean(others)), (running_var, x.var(others, unbiased=False))):
             assign(running, running * momentum + new.astype(running.dtype) * (1 - momentum))

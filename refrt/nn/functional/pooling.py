@@ -62,7 +62,7 @@ def _max_pool(
 ) -> Any:
     x, kernel, strides, _, reach = _geometry(count, x, kernel_size, stride, padding, ceil_mode, layout)
     image, pads = with_known_pads(x, reach, -math.inf)
-    y = _restored(apply(windows.MaxPool(strides, pads, (1, 1), kernel), image), count, layout)
+    y = _restored(apply(windows.MaxPool.of(strides, pads, (1, 1), kernel), image), count, layout)
     if not return_mask:
         return y
     mask = apply(windows.MaxPoolIndex(strides, pads, (1, 1), kernel), image)
