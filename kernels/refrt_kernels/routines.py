@@ -36,6 +36,25 @@ def argsort(row: int, x: Array, order: Array, spare: Array, n: int, descending: 
     return True
 
 
+def first_sorted(row: int, x: Array, order: Array, n: int, descending: int, count: int) -> bool:
+    """The first `count` positions of `argsort`, by insertion. Most elements lose to the last at once."""
+    base, first = row * n, row * count
+    for i in range(n):
+        place = min(i, count)
+        while place > 0:
+            p, q = x[base + i], x[base + order[first + place - 1]]
+            if descending:
+                p, q = q, p
+            if not (p < q or (p == p and q != q)):
+                break
+            if place < count:
+                order[first + place] = order[first + place - 1]
+            place -= 1
+        if place < count:
+            order[first + place] = i
+    return True
+
+
 def searchsorted(item: int, edges: Array, values: Array, out: Array, n: int, count: int, right: int) -> bool:
     """A binary search for one value. Each row has `n` edges and `count` values."""
     base, value, low, high = item // count * n, values[item], 0, n

@@ -70,6 +70,12 @@ class View(NamedTuple):
         return self.memory.start + self.offset * self.dtype.itemsize
 
     @property
+    def reach(self) -> tuple[int, int]:
+        """The lowest and the highest element, counted from the first."""
+        moves = [(size - 1) * stride for size, stride in zip(self.shape, self.strides)]
+        return sum(min(move, 0) for move in moves), sum(max(move, 0) for move in moves)
+
+    @property
     def is_dense(self) -> bool:
         pairs = zip(self.shape, self.strides, dense_strides(self.shape))
         return self.size == 0 or all(size == 1 or stride == dense for size, stride, dense in pairs)

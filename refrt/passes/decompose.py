@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from refrt.ir import INT64, Node, Op, Program, Value
+from refrt.ir import INT64, Node, Op, Program, Type, Value
 from refrt.ops import Primitive, pointwise, reductions
-from refrt.ops.indexing import Nonzero, Put
+from refrt.ops.indexing import ArgSort, Nonzero, Put
 from refrt.ops.layout import Concat, Expand, Reshape, SetSlice, Slice, take_slice
 from refrt.ops.pointwise import ADD, EXP, LOG, MULTIPLY, SQRT, SUBTRACT, WHERE, Pointwise
 from refrt.ops.reductions import ArgExtreme, Max, Reduction
@@ -25,6 +25,8 @@ from refrt.passes.structure import literal_of
 
 MAX_PIECES = 16
 """How far to look into a sum. Without a limit, a long one would take quadratic time."""
+MAX_FIRST = 100
+"""Up to this many of the first elements are picked out without sorting the rest."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,23 @@ class Peak(Max):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return x.max(self.axes, keepdims=self.keepdim, initial=-np.inf)
+
+
+@dataclass(frozen=True)
+class FirstSorted(ArgSort):
+    """The first few sorting positions, as in `topk`."""
+
+    count: int = 1
+
+    def infer(self, x: Type) -> Type:
+        return self.slice.infer(super().infer(x))
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return self.slice.reference(super().reference(x))
+
+    @property
+    def slice(self) -> Slice:
+        return Slice(self.axis, 0, self.count)
 
 
 def decompose(program: Program) -> Program:
@@ -81,6 +100,8 @@ class _Decomposer(Rewriter):
                 return replace(op, keepdim=True)(x).reshape(kept)
             case Slice() if x.item in self.only_sliced and not others:
                 return _sliced_first(op, x)
+            case Slice(start=0, step=1) if not others:
+                return _first_sorted(op, x)
             case Reshape():
                 return _shortened(op, x, others)
             case Pointwise() if op == ADD and (joined := _joined_pieces(x, *others)):
@@ -99,6 +120,15 @@ def _first_extreme(op: ArgExtreme, x: Term) -> Term:
     positions = x.arange(length).reshape([length] + [1] * (x.type.rank - 1 - op.axis))
     holds = pointwise.OR(pointwise.EQUAL(x, extreme), pointwise.NOT_EQUAL(x, x))
     return reductions.Min((op.axis,))(WHERE(holds, positions, np.iinfo(INT64).max))
+
+
+def _first_sorted(op: Slice, x: Term) -> Term | None:
+    sort: Any = x.item.producer
+    if not sort or type(sort.op) is not ArgSort or sort.op.axis != op.axis:
+        return None
+    if op.length is None or op.length > MAX_FIRST:
+        return None
+    return FirstSorted(op.axis, sort.op.descending, op.length)(Term(x.applier, sort.operands[0]))
 
 
 def _true_positions(mask: Term) -> Term:

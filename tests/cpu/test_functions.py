@@ -23,6 +23,11 @@ def run(op, x):
     [
         (pointwise.EXP, np.exp, 1.5),
         (pointwise.LOG, np.log, 1.5),
+        (pointwise.EXPM1, np.expm1, 2.5),
+        (pointwise.LOG1P, np.log1p, 2),
+        (pointwise.SIN, np.sin, 1),
+        (pointwise.COS, np.cos, 1),
+        (pointwise.TAN, np.tan, 2.5),
         (pointwise.TANH, np.tanh, 6),
         (pointwise.ERF, special.erf, 7),
         (pointwise.SIGMOID, special.expit, 7),
@@ -49,6 +54,21 @@ def test_odd_functions_keep_the_sign_of_zero_and_stop_at_one(op):
     assert (np.signbit(y) == np.signbit(x)).all()
     assert abs(y).max() == 1
     assert (abs(y[abs(x) > 10]) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("op", "exact"), [(pointwise.SIN, np.sin), (pointwise.COS, np.cos)], ids=["sin", "cos"]
+)
+def test_angles_next_to_a_quarter_turn(op, exact):
+    x = np.float32([*np.arange(1, 100_000) * (np.pi / 2), 16367173 * 2.0**72])
+    np.testing.assert_allclose(run(op, x), exact(x.astype(np.float64)), rtol=3e-7)
+
+
+@pytest.mark.parametrize("name", ["EXPM1", "LOG1P", "SIN", "TAN"])
+def test_zero_keeps_its_sign(name):
+    y = run(getattr(pointwise, name), np.float32([0, -0.0] * 20))
+    assert not y.any()
+    assert np.signbit(y).tolist() == [False, True] * 20
 
 
 def test_exact_values():

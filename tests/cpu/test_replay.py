@@ -66,7 +66,7 @@ def test_a_new_size_compiles_nothing():
     function(normal(40, 30), normal(30, 50))
     before = set(host._addresses)
     for rows in (41, 57):
-        function(normal(rows, 33), normal(33, 70))
+        function(normal(rows, 33), normal(33, 60))
     assert set(host._addresses) - before <= {"serve"}
 
 

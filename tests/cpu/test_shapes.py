@@ -102,3 +102,25 @@ def test_unknown_sizes_may_turn_out_to_broadcast(shapes):
         return wave, wave.sum((1,), keepdim=True) * y + (wave * y).sum((1,), keepdim=True)
 
     check(function, *(normal(*shape) for shape in shapes), unknown_sizes=True)
+
+
+@pytest.mark.parametrize("columns", [7, 17, 40, 80, 96, 130])
+@pytest.mark.parametrize("rows", [1, 3, 8, 23])
+def test_tiles_of_every_shape(machine, rows, columns):
+    check(linalg.MatMul(), normal(rows, 9), normal(9, columns))
+
+
+def test_a_large_transpose():
+    check(lambda x, y: y + layout.Transpose((1, 0))(x), normal(300, 270), normal(270, 300))
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(("axis", "count"), [(0, 9), (1, 5), (1, 0)])
+def test_the_first_few_are_picked_without_sorting(axis, count, descending):
+    def first(x):
+        return layout.Slice(axis, 0, count)(indexing.ArgSort(axis, descending)(x))
+
+    x = normal(9, 50).round()
+    x[2, 3] = x[2, 40] = x[7, 3] = np.nan
+    check(first, x)
+    assert all(getattr(launch.kernel, "name", "") != "argsort" for launch in plan_of(first, x).launches)

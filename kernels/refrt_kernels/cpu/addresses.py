@@ -47,9 +47,13 @@ def atomic_load(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def atomic_store(typing: Any, address: Any, value: Any) -> Any:
-    return instruction(*[types.int64] * 3)(
-        lambda builder, address, value: builder.atomic_rmw("xchg", _at(builder, address), value, "seq_cst")
-    )
+    """A thread that reads this value also sees all that was written before it."""
+
+    def emit(builder: Any, address: Any, value: Any) -> Any:
+        builder.store_atomic(value, _at(builder, address), "release", 8)
+        return value
+
+    return instruction(*[types.int64] * 3)(emit)
 
 
 @intrinsic
@@ -60,6 +64,12 @@ def compare_and_swap(typing: Any, address: Any, old: Any, new: Any) -> Any:
             builder.cmpxchg(_at(builder, address), old, new, "seq_cst"), 1
         )
     )
+
+
+@intrinsic
+def clock(typing: Any) -> Any:
+    """In processor cycles, roughly."""
+    return instruction(types.int64)(lambda builder: call(builder, "llvm.readcyclecounter", I64))
 
 
 @intrinsic

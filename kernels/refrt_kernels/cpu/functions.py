@@ -2,19 +2,28 @@
 
 A call to the C library stops a loop from being vectorised, and is then some fifty times slower.
 So for float32 the functions that networks live on are written out here, without branches. The
-coefficients are minimax fits of the relative error. Everything else goes to the C library.
+written-out coefficients are minimax fits of the relative error. Everything else goes to the C library.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from numba import float32, int32, types
+from numba import float32, float64, int32, types
 from numba.extending import overload
 from numpy import inf, nan
 
-from refrt_kernels.cpu.intrinsics import bits_of, float_function, fma, from_bits, polynomial
+from refrt_kernels.cpu.intrinsics import (
+    bits_of,
+    float_function,
+    fma,
+    fractions,
+    from_bits,
+    polynomial,
+    select,
+)
 
 Number = Any
 OPTIONS = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -35,14 +44,22 @@ TANH_BELOW = (1.0, 0.467108212, 0.0258609199, 0.000327842358, 7.73248077e-07)
 ERF_ABOVE = (1.12837917, 0.19293534, 0.0530194828, 0.00385641848, 0.000283824184, 1.98987977e-06)
 ERF_BELOW = (1.0, 0.504317314, 0.115096269, 0.0151539363, 0.00117875952, 3.74130497e-05)
 
+EXPM1 = tuple(1 / math.factorial(n) for n in range(2, 12))
+SINE = tuple((-1) ** (n // 2) * math.tau**n / math.factorial(n) for n in range(1, 15, 2))
+"""Taylor's series, for an angle in turns."""
+TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107
+"""1 / (2 pi), to 196 binary places."""
+TURN_PIECES = tuple((TURNS_PER_RADIAN >> (196 - end)) % 2**28 * 2.0**-end for end in range(28, 197, 28))
+"""They are so short that their products with a float32 are exact in float64."""
+
 FROM_LLVM = {name: float_function(f"llvm.{name}.{{}}") for name in ("floor", "ceil", "rint", "sqrt")}
-FROM_C = {
-    name: float_function(name) for name in ["expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"]
-}
+FROM_C = {name: float_function(name) for name in ("asin", "acos", "atan")}
 FROM_C |= {"atan2": float_function("atan2", 2), "power": float_function("pow", 2)}
 fmod, copysign = float_function("fmod", 2), float_function("llvm.copysign.{}", 2)
 float_maximum, float_minimum = float_function("llvm.maximum.{}", 2), float_function("llvm.minimum.{}", 2)
-floor, c_exp, c_log, c_tanh, c_erf = FROM_LLVM["floor"], *map(float_function, ("exp", "log", "tanh", "erf"))
+floor, rint = FROM_LLVM["floor"], FROM_LLVM["rint"]
+c_exp, c_expm1, c_log, c_log1p = map(float_function, ("exp", "expm1", "log", "log1p"))
+c_sin, c_cos, c_tan, c_tanh, c_erf = map(float_function, ("sin", "cos", "tan", "tanh", "erf"))
 
 
 def inlined(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
@@ -91,6 +108,61 @@ def log(x: Number) -> Any:
         return y if (x > float32(0)) & (x < float32(inf)) else unusual
 
     return single if x == float32 else lambda x: c_log(x)
+
+
+@inlined
+def expm1(x: Number) -> Any:
+    def single(x: Number) -> Number:
+        """Only near 0 does the subtraction cancel."""
+        near = copysign(fma(x * x, polynomial(x, EXPM1), x), x)
+        return select(abs(x) < float32(1), near, exp(x) - float32(1))
+
+    return single if x == float32 else lambda x: c_expm1(x)
+
+
+@inlined
+def log1p(x: Number) -> Any:
+    def single(x: Number) -> Number:
+        """What is lost in rounding `1 + x` comes back times the slope of the logarithm."""
+        rounded = x + float32(1)
+        lost = (x - (rounded - float32(1))) / rounded
+        return copysign(log(rounded) + select(lost == lost, lost, float32(0)), x)
+
+    return single if x == float32 else lambda x: c_log1p(x)
+
+
+@inlined
+def turns(x: Number) -> Any:
+    def body(x: Number) -> Number:
+        """The angle as a float64 from -1/2 to 1/2. Whole turns are dropped exactly, however many."""
+        total = fractions(float64(x), TURN_PIECES)
+        return total - rint(total)
+
+    return body
+
+
+@inlined
+def sine(t: Number) -> Any:
+    def body(t: Number) -> Number:
+        t = select(abs(t) > 0.25, copysign(0.5, t) - t, t)
+        return t * polynomial(t * t, SINE)
+
+    return body
+
+
+@inlined
+def sin(x: Number) -> Any:
+    return (lambda x: select(x == 0, x, float32(sine(turns(x))))) if x == float32 else lambda x: c_sin(x)
+
+
+@inlined
+def cos(x: Number) -> Any:
+    return (lambda x: float32(sine(0.25 - abs(turns(x))))) if x == float32 else lambda x: c_cos(x)
+
+
+@inlined
+def tan(x: Number) -> Any:
+    return (lambda x: sin(x) / cos(x)) if x == float32 else lambda x: c_tan(x)
 
 
 @inlined

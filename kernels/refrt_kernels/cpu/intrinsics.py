@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,18 @@ def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
         return total
 
     return instruction(x, x, coefficients)(emit)
+
+
+@intrinsic
+def fractions(typing: Any, x: Any, factors: Any) -> Any:
+    """The sum of `x * factor`, each less its nearest integer. As a loop, this would not be vectorised."""
+
+    def emit(builder: Any, x: Any, packed: Any) -> Any:
+        products = [builder.fmul(x, factor) for factor in cgutils.unpack_tuple(builder, packed)]
+        parts = [builder.fsub(y, call(builder, "llvm.rint.f64", y.type, y)) for y in products]
+        return functools.reduce(builder.fadd, parts)
+
+    return instruction(x, x, factors)(emit)
 
 
 @intrinsic

@@ -10,10 +10,25 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TypeGuard
 
-from refrt_kernels.cpu.source import FAR_BYTES, CpuKernel
-from refrt_kernels.description import Access, Compute, Fold, Nest, Require, Routine, Scan, Step, Store
+from refrt_kernels.cpu import host
+from refrt_kernels.cpu.source import FAR_BYTES, CpuKernel, Span, span, whole_span
+from refrt_kernels.cpu.threads import POOL
+from refrt_kernels.description import (
+    Access,
+    Compute,
+    Fold,
+    Nest,
+    Position,
+    Require,
+    Routine,
+    Scan,
+    Step,
+    Store,
+    fault_codes,
+)
 from refrt_kernels.source import NestSource, Pass, Source, working_type
 
 LINE = 16
@@ -24,12 +39,17 @@ LONGEST_KEPT_ROW = 8192
 """A row up to this long may keep a costly value on the stack for its next pass."""
 PREFETCHED = 256
 """The rows of a large tensor are prefetched this many elements at a time."""
+STRIP = 32
+"""A transpose is made in strips of this width, so that the cache lines of one are all at hand."""
+WORTH_SHARING = 1 << 15
+"""A nest with fewer points than this gains little from an even split among the threads."""
 _FOLDS = {"add": "add_in_any_order", "maximum": "float_maximum", "minimum": "float_minimum"}
 """The forms of these folds that LLVM can vectorise."""
 _CONDITIONAL = re.compile("(.+) if (.+) else (.+)")
 _COSTS = {
     r"exp|log|tanh|erf|sigmoid": 14,
-    r"sin|cos|tan\(|atan|1p|m1|power|divide|remainder": 200,
+    r"sin|cos|tan\(": 80,
+    r"asin|acos|atan|power|divide|remainder": 200,
     r"/|sqrt": 6,
 }
 
@@ -45,19 +65,45 @@ def routine_kernel(routine: Routine) -> CpuKernel:
     source = Source()
     with source.block("for item in range(begin, end)"):
         source.call(routine, "item")
-    return CpuKernel(source, routine.count, 20 * sum(view.size for view in routine.writes))
+    spans = [whole_span(view, view in routine.writes) for view in (*routine.reads, *routine.writes)]
+    cycles = 20 * max(view.size for view in (*routine.reads, *routine.writes))
+    return CpuKernel(source, routine.count, cycles, lambda begin, end: spans, bool(routine.code))
 
 
 def nest_kernel(nest: Nest) -> CpuKernel:
-    points = math.prod(nest.kept + nest.folded)
-    # The loops over a small window are unrolled, which leaves a kept axis innermost.
-    is_window = bool(nest.folded) and math.prod(nest.folded) <= 9 and points > 1 << 14 and not nest.is_ordered
-    by_columns = not is_window and _has_contiguous_columns(nest)
-    source = _Columns(nest) if by_columns else _Rows(nest, is_window)
+    if _has_contiguous_columns(nest) and not _is_pooling(nest):
+        source: _Rows | _Columns = _Columns(nest)
+    else:
+        source = _Rows(nest, _has_small_window(nest))
     source.write_kernel()
-    grain = LINE if len(nest.kept) == 1 and (by_columns or is_window or not nest.folded) else 1
-    cycles = points * (4 + sum(map(cost, nest.steps))) / 16
-    return CpuKernel(source, nest.kept[0] if nest.kept else 1, cycles, grain, unroll=is_window)
+    moves = sum(all(view.strides) for view in nest.reads + 2 * nest.writes)
+    per_vector = max(1.5 * moves, sum(map(cost, nest.steps)) / 3)
+    cycles = math.prod(nest.kept + nest.folded) * per_vector / (host.VECTOR_BYTES / 4)
+    jobs, reach = math.prod(nest.kept[: source.shared]), partial(_reach, nest, source.shared)
+    return CpuKernel(source, jobs, cycles, reach, bool(fault_codes(nest)), source.grain, source.is_window)
+
+
+def _has_small_window(nest: Nest) -> bool:
+    """The loops over a small window are unrolled, which leaves a kept axis innermost."""
+    is_large = math.prod(nest.kept + nest.folded) > 1 << 14
+    return is_large and bool(nest.folded) and math.prod(nest.folded) <= 9 and not nest.is_ordered
+
+
+def _is_pooling(nest: Nest) -> bool:
+    """Does it only read its small windows? LLVM cannot vectorise across windows that are written."""
+    return _has_small_window(nest) and not any(any(view.strides[len(nest.kept) :]) for view in nest.writes)
+
+
+def _reach(nest: Nest, shared: int, begin: int, end: int) -> list[Span]:
+    each = math.prod(nest.kept[1:shared])
+    begin, end, spans = begin // each, -(-end // each), []
+    for step in nest.steps:
+        if isinstance(step, Access) and not isinstance(step, Position):
+            view = step.view.sliced(0, begin, end - begin) if nest.kept else step.view
+            is_written = isinstance(step, Store)
+            is_shifted = len(step.inputs) > is_written
+            spans.append(whole_span(view, is_written) if is_shifted else span(view, *view.reach, is_written))
+    return spans
 
 
 def _has_contiguous_columns(nest: Nest) -> bool:
@@ -81,7 +127,22 @@ class _Loops(NestSource):
         self.kept = list(range(len(nest.kept)))
         self.folded = list(range(len(nest.kept), len(nest.kept + nest.folded)))
         self.ranges = ["begin, end"] * bool(nest.kept) + [self.parameter("n", size) for size in nest.kept[1:]]
+        self.shared = 1
+        """How many of the first axes the jobs count through."""
         self.ranges += [str(size) if is_window else self.parameter("n", size) for size in nest.folded]
+
+    @property
+    def grain(self) -> int:
+        """Where jobs count through the axis of the vectors, they are handed out a cache line at a time."""
+        has_vectors_across = bool(self.innermost) or self.is_window or not self.folded
+        return LINE if has_vectors_across and self.shared == len(self.kept) else 1
+
+    def share_two_axes(self) -> None:
+        """A short first axis, such as a batch of three, cannot be divided evenly among the threads."""
+        if self.nest.kept[0] < 4 * POOL.threads and self.nest.kept[0] % POOL.threads:
+            n, self.shared = self.ranges[1], 2
+            self.ranges[0] = f"begin // {n}, (end - 1) // {n} + 1"
+            self.ranges[1] = f"begin - min(begin, i0 * {n}), min({n}, end - i0 * {n})"
 
     def stride(self, stride: int, axis: int) -> str:
         is_fixed = self.is_window and axis >= self.kept[-1] and 0 < stride <= 9
@@ -132,7 +193,20 @@ class _Rows(_Loops):
             for each in (Pass(before, first.inside), *later):
                 self.write_pass(each)
 
-        self.loops(self.kept, first.before, job)
+        with ExitStack() as stack:
+            if self.is_transposing():
+                length = self.ranges[-1]
+                stack.enter_context(self.block(f"for start in range(0, {length}, {STRIP})"))
+                self.ranges[-1] = f"start, min(start + {STRIP}, {length})"
+            elif len(self.kept) > 1 and math.prod(self.nest.kept + self.nest.folded) >= WORTH_SHARING:
+                self.share_two_axes()
+            self.loops(self.kept, first.before, job)
+
+    def is_transposing(self) -> bool:
+        """Does a long row take a new cache line for each element, whose neighbours later rows will need?"""
+        if self.folded or len(self.kept) < 2 or self.nest.kept[-1] < 8 * STRIP:
+            return False
+        return any(abs(view.strides[-1]) >= 16 * LINE and view.strides[-2] == 1 for view in self.nest.reads)
 
     def is_far(self, step: Step) -> TypeGuard[Access]:
         """Does it go row after row through more memory than the nearer caches hold?"""

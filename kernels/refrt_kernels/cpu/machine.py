@@ -15,11 +15,11 @@ from refrt_kernels.cpu.addresses import (
     atomic_store,
     byte_at,
     call_address,
+    clock,
     compare_and_swap,
     relax,
     words,
 )
-from refrt_kernels.cpu.intrinsics import smaller
 
 # Where CPython and NumPy keep things, in words. An object's own fields follow a common head.
 _HEAD = object.__basicsize__ // 8
@@ -29,6 +29,10 @@ DENSE_AND_ALIGNED = 0x101
 
 CYCLES_BETWEEN_SIGNALS = 50_000_000
 """A loop comes back to Python this often, so that Ctrl-C can stop it."""
+SMALL_PHASE, TRIPS, PHASES_BETWEEN_TRIALS = 16_000, 8, 32
+"""A phase of fewer cycles than the first is shared only if it lasts for several round trips to a helper."""
+PATIENCE = 64
+"""How many spins a helper is given to answer. Looking whether it has begun would slow it down."""
 SPINS_BEFORE_YIELD, SPINS_BEFORE_SLEEP = 1 << 10, 1 << 15
 """Waking a thread takes far longer than a small kernel, so an idle one watches its mailbox for a while."""
 
@@ -51,13 +55,11 @@ def replay(arrays: int, resume: int) -> int:
         word = words(program + 8 * counter)
         counter += at.INSTRUCTION
         if word[0] == at.RUN:
-            if word[5] > 1:
-                share(header[at.POOL], word[1], word[2], table, word[3], word[4], word[5])
-            else:
-                call_address(word[1], word[2], table, 0, word[3])
+            share = program + 8 * (header[at.DATA] + word[1])
+            run_phase(header[at.POOL], share, 8 * word[2], word[3], table, word[4])
             if addresses[-1]:
                 return at.FAILED
-            cycles += word[6]
+            cycles += word[4]
         elif word[0] == at.JUMP_UNLESS:
             if not byte_at(addresses[word[2]] + word[3]):
                 counter = word[1]
@@ -89,41 +91,70 @@ def is_ready(header: Any, items: Any) -> bool:
     return True
 
 
-@register_jitable(error_model="numpy", _nrt=False)
-def share(pool: int, function: int, arguments: int, table: int, jobs: int, grain: int, threads: int) -> None:
-    """Post a range of jobs to each helper, do the first range, and then any that nobody has taken.
+@register_jitable(_nrt=False)
+def run_share(share: int, table: int) -> None:
+    while words(share)[at.FUNCTION]:
+        call = words(share)
+        arguments = share - 8 * call[at.BACK_TO_ARGUMENTS]
+        call_address(call[at.FUNCTION], arguments, table, call[at.BEGIN], call[at.END])
+        share += 8 * at.CALL
 
-    So a helper that is asleep, or has no processor, or did not survive a fork, delays nothing.
+
+@register_jitable(_nrt=False)
+def run_phase(pool: int, first_share: int, share_bytes: int, threads: int, table: int, cycles: int) -> None:
+    if threads > 1 and compare_and_swap(pool + 8 * at.OWNED, 0, 1):  # Another Python thread may have them.
+        is_shared = cycles >= SMALL_PHASE or cycles > TRIPS * round_trip(pool)
+        if is_shared:
+            share_out(pool, first_share, share_bytes, threads, table)
+        atomic_store(pool + 8 * at.OWNED, 0)
+        if is_shared:
+            return
+    for thread in range(threads):
+        run_share(first_share + thread * share_bytes, table)
+
+
+@register_jitable(_nrt=False)
+def round_trip(pool: int) -> int:
+    """The cycles that an empty phase takes. That changes tenfold as threads move from core to core."""
+    notes = words(pool)
+    if notes[at.SMALL_PHASES] & (PHASES_BETWEEN_TRIALS - 1) == 0:
+        start = clock()
+        share_out(pool, pool + 8 * at.EMPTY_SHARE, 0, 2, 0)
+        notes[at.ROUND_TRIP] = clock() - start
+    notes[at.SMALL_PHASES] += 1
+    return notes[at.ROUND_TRIP]
+
+
+@register_jitable(_nrt=False)
+def share_out(pool: int, first_share: int, share_bytes: int, threads: int, table: int) -> None:
+    """Post a share to each helper, do the first share, and then any that nobody has taken.
+
+    So a helper that is asleep, or has no processor, or did not survive a fork, delays next to nothing.
     """
-    if not compare_and_swap(pool + 8 * at.OWNED, 0, 1):  # Another Python thread has the helpers.
-        call_address(function, arguments, table, 0, jobs)
-        return
-    grains = (jobs + grain - 1) // grain
     for helper in range(1, threads):
         address = pool + helper * at.MAILBOX_BYTES
         box = words(address)
-        box[at.FUNCTION], box[at.WORDS], box[at.TABLE] = function, arguments, table
-        box[at.BEGIN] = grains * helper // threads * grain
-        box[at.END] = smaller(jobs, grains * (helper + 1) // threads * grain)
-        atomic_store(address, at.POSTED)
+        box[at.SHARE], box[at.TABLE] = first_share + helper * share_bytes, table
+        atomic_store(address + 8 * at.POSTED, box[at.POSTED] + 1)
         if atomic_load(address + 8 * at.ASLEEP) and compare_and_swap(address + 8 * at.ASLEEP, 1, 0):
             call_address(words(pool)[at.RELEASE], box[at.LOCK], 0, 0, 0)
-    call_address(function, arguments, table, 0, grains // threads * grain)
+    run_share(first_share, table)
+    spins = 0
     for helper in range(1, threads):
-        address, spins = pool + helper * at.MAILBOX_BYTES, 0
-        while atomic_load(address) != at.IDLE and not take(address):
-            spins = wait(pool, spins)
-    atomic_store(pool + 8 * at.OWNED, 0)
+        address = pool + helper * at.MAILBOX_BYTES
+        while atomic_load(address + 8 * at.DONE) != words(address)[at.POSTED]:
+            if spins < PATIENCE or not take(address):
+                spins = wait(pool, spins)
 
 
 @register_jitable(_nrt=False)
 def take(address: int) -> bool:
-    """Do the work in a mailbox, if there is any and no other thread is quicker."""
-    if atomic_load(address) != at.POSTED or not compare_and_swap(address, at.POSTED, at.TAKEN):
+    """Do the share in a mailbox, if it is new and no other thread is quicker. Shares are numbered."""
+    number, claimed = atomic_load(address + 8 * at.POSTED), address + 8 * at.CLAIMED
+    if atomic_load(claimed) == number or not compare_and_swap(claimed, number - 1, number):
         return False
-    box = words(address)
-    call_address(box[at.FUNCTION], box[at.WORDS], box[at.TABLE], box[at.BEGIN], box[at.END])
-    atomic_store(address, at.IDLE)
+    run_share(words(address)[at.SHARE], words(address)[at.TABLE])
+    atomic_store(address + 8 * at.DONE, number)
     return True
 
 

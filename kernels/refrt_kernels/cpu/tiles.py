@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from refrt_kernels.cpu.source import CpuKernel
-from refrt_kernels.cpu.tiling import LAST_ROWS, PANEL_BYTES, ROWS, Tiling
+from refrt_kernels.cpu.source import CpuKernel, whole_span
+from refrt_kernels.cpu.tiling import PANEL_BYTES, Tiling
 from refrt_kernels.source import Source
 from refrt_kernels.views import View
 
@@ -20,16 +20,15 @@ from refrt_kernels.views import View
 def product_kernel(tiling: Tiling, packed: View | None = None) -> CpuKernel:
     """`packed`, if given, is where `packing_kernel` has left all the panels."""
     source = _Tiles(tiling, packed)
-    has_panel = (
-        bool(packed) or tiling.step != 1 or tiling.rows > ROWS
-    )  # One row of tiles reads `b` only once.
+    # One row of tiles reads `b` only once, so it may as well read it where it lies.
+    has_panel = bool(packed) or tiling.step != 1 or tiling.rows > tiling.height
     if has_panel and not packed:
         source.line(f"panel = on_stack({source.dtype}, {PANEL_BYTES // source.dtype.itemsize})")
     with source.each_block():
         if has_panel and not packed:
             source.write_packing()
         source.write_rows(has_panel)
-    return source.kernel()
+    return source.kernel(is_packing=False)
 
 
 def packing_kernel(tiling: Tiling, packed: View) -> CpuKernel:
@@ -37,7 +36,7 @@ def packing_kernel(tiling: Tiling, packed: View) -> CpuKernel:
     source = _Tiles(tiling, packed)
     with source.each_block():
         source.write_packing()
-    return source.kernel()
+    return source.kernel(is_packing=True)
 
 
 class _Tiles(Source):
@@ -45,20 +44,21 @@ class _Tiles(Source):
         super().__init__()
         product = tiling.product
         self.tiling, self.dtype, self.width = tiling, product.out.dtype, tiling.width
+        self.packed = packed
         self.is_ragged = tiling.columns % self.width != 0
         self.arguments = {"a": product.a, "b": product.b, "out": product.out, "step": tiling.step}
         self.arguments |= {"depth": tiling.depth, "block_depth": tiling.block_depth}
         if packed:
             self.arguments |= {"packed": packed, "columns": tiling.padded_columns}
         self.tables = {}
-        for name, array in tiling.tables().items():
+        for name, array in tiling.tables.items():
             self.arguments[name] = view = View.new(array.dtype, array.shape)
             self.tables[view] = array
 
-    def kernel(self) -> CpuKernel:
-        jobs = self.arguments["jobs"]
-        assert isinstance(jobs, View)
-        return CpuKernel(self, jobs.shape[0], self.tiling.cycles, tables=self.tables)
+    def kernel(self, is_packing: bool) -> CpuKernel:
+        tiling, more = self.tiling, [whole_span(self.packed, is_packing)] if self.packed else []
+        jobs, reach = len(tiling.tables["jobs"]), lambda begin, end: tiling.reach(begin, end) + more
+        return CpuKernel(self, jobs, tiling.cycles, reach, tables=self.tables)
 
     @contextmanager
     def each_block(self) -> Iterator[None]:
@@ -70,7 +70,7 @@ class _Tiles(Source):
             with self.block("for done in range(0, depth, block_depth)"):
                 self.line("count = min(block_depth, depth - done)")
                 self.line("x_at, y_at = advanced(a_depth, done), advanced(b_depth, done)")
-                if "packed" in self.arguments:
+                if self.packed:
                     self.line("panel = advanced(packed, done * columns + left * count)")
                 yield
 
@@ -79,12 +79,13 @@ class _Tiles(Source):
         with self.block(f"for j in range(left, right, {self.width})"):
             if has_panel:
                 # The spare row keeps strips from lying a power of two apart, where they share cache sets.
-                pitch = "count" if "packed" in self.arguments else "(count + 1)"
+                pitch = "count" if self.packed else "(count + 1)"
                 self.line(f"strip = advanced(panel, (j - left) * {pitch})")
             yield
 
-    def load(self, pointer: str, index: str, is_ragged: bool) -> str:
-        if is_ragged:
+    def load(self, pointer: str, index: str) -> str:
+        """Of the strip's columns. The last strip may have fewer."""
+        if self.is_ragged:
             return f"load_first({pointer}, {index}, {self.width}, right - j)"
         return f"load({pointer}, {index}, {self.width})"
 
@@ -92,15 +93,15 @@ class _Tiles(Source):
         width = self.width
         if self.tiling.step == 1:  # Row by row, which is how `b` lies in memory.
             with self.block("for k in range(count)"), self.each_strip():
-                self.line(f"store(strip, k * {width}, {self.load('y', 'y_at[k] + j', True)}, {width})")
+                self.line(f"store(strip, k * {width}, {self.load('y', 'y_at[k] + j')})")
             return
         with self.each_strip():
             self.line("copied = 0")
-            if self.tiling.is_transposed and width >= 4:
+            if self.tiling.is_transposed and self.tiling.lanes >= 4:
                 with self.block(f"if right - j >= {width}"):
-                    self.write_transposing(max(4, self.tiling.lanes))
+                    self.write_transposing(self.tiling.lanes)
             with self.block("for k in range(copied, count)"):
-                self.line(f"store(strip, k * {width}, zero, {width})")
+                self.line(f"store(strip, k * {width}, zero)")
                 with self.block(f"for lane in range(min({width}, right - j))"):
                     self.line(f"strip[k * {width} + lane] = y[y_at[k] + (j + lane) * step]")
 
@@ -112,46 +113,54 @@ class _Tiles(Source):
         ):
             self.line(f"four = load_transposed(y, y_at[k] + (j + lane) * step, step, {lanes})")
             for k in range(4):
-                self.line(f"store(strip, (k + {k}) * {self.width} + lane, four[{k}], {lanes})")
+                self.line(f"store(strip, (k + {k}) * {self.width} + lane, four[{k}])")
 
     def write_rows(self, has_panel: bool) -> None:
-        if self.tiling.rows == 1:
-            self.line("i = 0")
-            self.write_tiles(1, has_panel)
-            return
-        with self.block(f"for i in range(top, bottom, {ROWS})"):
-            with self.block(f"if bottom - i > {LAST_ROWS}"):
-                self.write_tiles(ROWS, has_panel)
-            with self.block("else"):
-                self.write_tiles(LAST_ROWS, has_panel)
+        height, low = self.tiling.height, self.tiling.low
+        self.line("i, last = top, bottom - 1")
+        # Two low tiles may waste less than a full one and a low one.
+        if height > low:
+            with self.block(f"while bottom - i > {2 * low} or {low} < bottom - i <= {height}"):
+                self.write_tiles(height, has_panel)
+        with self.block("while i < bottom"):
+            self.write_tiles(low, has_panel)
 
     def write_tiles(self, height: int, has_panel: bool) -> None:
         """A row of tiles. `c0`, `c1`, ... are the rows of one tile."""
         rows = range(height)
         for r in rows:
-            self.line(f"x{r}, z{r} = advanced(x, a_row[i + {r}]), advanced(z, out_row[i + {r}])")
+            self.line(f"row = min(i + {r}, last)")  # A tile that overhangs does the last row again.
+            self.line(f"x{r}, z{r} = advanced(x, a_row[row]), advanced(z, out_row[row])")
         with self.each_strip(has_panel):
-            self.line(" = ".join([*(f"c{r}" for r in rows), "zero"]))
-            is_far = self.tiling.is_far and height == ROWS
-            if is_far:  # Ask early for this tile's results, and for one of the next tiles' rows.
-                for r in rows:
-                    self.line(f"prefetch(z{r}, j, {self.width})")
-                self.line(f"ahead = advanced(x, a_row[i + {ROWS} + (j - left) // {self.width} % {ROWS}])")
-            with self.block("for k in range(count)"):
-                packed = self.load("strip", f"k * {self.width}", False)
-                direct = self.load("y", "y_at[k] + j", self.is_ragged)
-                self.line(f"at, v = x_at[k], {packed if has_panel else direct}")
-                if is_far:
-                    self.line("prefetch(ahead, at, 1)")
-                for r in rows:
-                    x = (
-                        self.load(f"x{r}", "at + j", self.is_ragged)
-                        if self.tiling.is_lanewise
-                        else f"x{r}[at]"
-                    )
-                    self.line(f"c{r} = add_product(c{r}, {x}, v)")
-            with self.block("if done"):
-                for r in rows:
-                    self.line(f"c{r} = add_product(c{r}, one, {self.load(f'z{r}', 'j', True)})")
+            self.write_sums(rows, has_panel)
+            self.write_results(rows)
+        self.line(f"i += {height}")
+
+    def write_sums(self, rows: range, has_panel: bool) -> None:
+        self.line(" = ".join([*(f"c{r}" for r in rows), "zero"]))
+        is_far = self.tiling.is_far and len(rows) > self.tiling.low
+        if is_far:  # Ask early for this tile's results, and for one of the next tiles' rows.
             for r in rows:
-                self.line(f"store(z{r}, j, c{r}, right - j)")
+                self.line(f"prefetch(z{r}, j, {self.width})")
+            self.line(f"row = min(i + {len(rows)} + (j - left) // {self.width} % {len(rows)}, last)")
+            self.line("ahead = advanced(x, a_row[row])")
+        with self.block("for k in range(count)"):
+            v = f"load(strip, k * {self.width}, {self.width})" if has_panel else self.load("y", "y_at[k] + j")
+            self.line(f"at, v = x_at[k], {v}")
+            if is_far:
+                self.line("prefetch(ahead, at, 1)")
+            for r in rows:
+                x = self.load(f"x{r}", "at + j") if self.tiling.is_lanewise else f"x{r}[at]"
+                self.line(f"c{r} = add_product(c{r}, {x}, v)")
+
+    def write_results(self, rows: range) -> None:
+        with self.block("if done"):
+            for r in rows:
+                self.line(f"c{r} = add_product(c{r}, one, {self.load(f'z{r}', 'j')})")
+        if self.is_ragged:
+            with self.block(f"if right - j < {self.width}"):
+                for r in rows:
+                    self.line(f"store_first(z{r}, j, c{r}, right - j)")
+                self.line("break")
+        for r in rows:
+            self.line(f"store(z{r}, j, c{r})")

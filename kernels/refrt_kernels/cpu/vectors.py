@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+from itertools import repeat
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import pack_array, unpack_tuple
 from numba.extending import intrinsic, models, register_model
 
+from refrt_kernels.cpu import host
 from refrt_kernels.cpu.intrinsics import I32, I64, call, instruction, multiply_add, suffix
 
 
 class Vector(types.Type):
-    """It may be wider than a register; LLVM then uses several."""
+    """Some lanes side by side, in a whole number of registers."""
 
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes
+        self.each = host.VECTOR_BYTES * 8 // element.bitwidth
+        self.starts = range(0, lanes, self.each)
+        """The first lane of each register."""
         super().__init__(f"Vector({element}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, type: Vector) -> None:
-        super().__init__(
-            manager, type, ir.VectorType(manager.lookup(type.element).get_value_type(), type.lanes)
-        )
+        register = ir.VectorType(manager.lookup(type.element).get_value_type(), type.each)
+        super().__init__(manager, type, ir.ArrayType(register, len(type.starts)))
 
 
 def _shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
@@ -42,61 +47,75 @@ def _place(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
     )
 
 
-def _first(builder: Any, count: Any, lanes: int) -> Any:
-    """The mask of the first `count` lanes."""
-    numbers = ir.VectorType(I32, lanes)(list(range(lanes)))
-    return builder.icmp_signed("<", numbers, _spread(builder, builder.trunc(count, I32), lanes))
+def _places(builder: Any, pointer: Any, index: Any, type: Vector) -> list[Any]:
+    return [_place(builder, pointer, builder.add(index, I64(start)), type.each) for start in type.starts]
+
+
+def _masks(builder: Any, count: Any, type: Vector) -> list[Any]:
+    """For each register, which of its lanes are among the vector's first `count`."""
+    limit = _spread(builder, builder.trunc(count, I32), type.each)
+    numbers = (limit.type(list(range(start, start + type.each))) for start in type.starts)
+    return [builder.icmp_signed("<", lanes, limit) for lanes in numbers]
 
 
 @intrinsic(prefer_literal=True)
 def spread(typing: Any, value: Any, lanes: Any) -> Any:
     """The same value in every lane."""
-    count = lanes.literal_value
-    return instruction(Vector(value, count), value, lanes)(lambda builder, x, _: _spread(builder, x, count))
+    type = Vector(value, lanes.literal_value)
+    return instruction(type, value, lanes)(
+        lambda builder, x, _: pack_array(builder, [_spread(builder, x, type.each)] * len(type.starts))
+    )
 
 
 @intrinsic(prefer_literal=True)
 def load(typing: Any, pointer: Any, index: Any, lanes: Any) -> Any:
-    count = lanes.literal_value
-    return instruction(Vector(pointer.dtype, count), pointer, types.int64, lanes)(
-        lambda builder, pointer, index, _: builder.load(_place(builder, pointer, index, count), align=1)
-    )
+    type = Vector(pointer.dtype, lanes.literal_value)
+
+    def emit(builder: Any, pointer: Any, index: Any, _: Any) -> Any:
+        places = _places(builder, pointer, index, type)
+        return pack_array(builder, [builder.load(place, align=1) for place in places])
+
+    return instruction(type, pointer, types.int64, lanes)(emit)
 
 
 @intrinsic(prefer_literal=True)
 def load_first(typing: Any, pointer: Any, index: Any, lanes: Any, count: Any) -> Any:
     """Only `count` elements are read. The other lanes are 0."""
+    type = Vector(pointer.dtype, lanes.literal_value)
 
     def emit(builder: Any, pointer: Any, index: Any, _: Any, count: Any) -> Any:
-        place = _place(builder, pointer, index, lanes.literal_value)
-        type = place.type.pointee
-        mask = _first(builder, count, type.count)
-        return call(builder, f"llvm.masked.load.{suffix(type)}.p0", type, place, I32(1), mask, type(None))
+        places, masks = _places(builder, pointer, index, type), _masks(builder, count, type)
+        register = places[0].type.pointee
+        name, zero = f"llvm.masked.load.{suffix(register)}.p0", register(None)
+        parts = [
+            call(builder, name, register, place, I32(1), mask, zero) for place, mask in zip(places, masks)
+        ]
+        return pack_array(builder, parts)
 
-    return instruction(Vector(pointer.dtype, lanes.literal_value), pointer, types.int64, lanes, types.int64)(
-        emit
-    )
+    return instruction(type, pointer, types.int64, lanes, types.int64)(emit)
 
 
 @intrinsic
-def store(typing: Any, pointer: Any, index: Any, vector: Any, count: Any) -> Any:
-    """Write the first `count` lanes."""
+def store(typing: Any, pointer: Any, index: Any, vector: Any) -> Any:
+    def emit(builder: Any, pointer: Any, index: Any, value: Any) -> Any:
+        for part, place in zip(unpack_tuple(builder, value), _places(builder, pointer, index, vector)):
+            builder.store(part, place, align=1)
+        return index
+
+    return instruction(types.int64, pointer, types.int64, vector)(emit)
+
+
+@intrinsic
+def store_first(typing: Any, pointer: Any, index: Any, vector: Any, count: Any) -> Any:
+    """Only `count` elements are written."""
 
     def emit(builder: Any, pointer: Any, index: Any, value: Any, count: Any) -> Any:
-        place = _place(builder, pointer, index, vector.lanes)
-        with builder.if_else(builder.icmp_signed(">=", count, I64(vector.lanes)), likely=True) as (
-            whole,
-            part,
-        ):
-            with whole:
-                builder.store(value, place, align=1)
-            with part:
-                name, mask = (
-                    f"llvm.masked.store.{suffix(value.type)}.p0",
-                    _first(builder, count, vector.lanes),
-                )
-                call(builder, name, ir.VoidType(), value, place, I32(1), mask)
-        return count
+        places, masks = _places(builder, pointer, index, vector), _masks(builder, count, vector)
+        for part, place, mask in zip(unpack_tuple(builder, value), places, masks):
+            call(
+                builder, f"llvm.masked.store.{suffix(part.type)}.p0", ir.VoidType(), part, place, I32(1), mask
+            )
+        return index
 
     return instruction(types.int64, pointer, types.int64, vector, types.int64)(emit)
 
@@ -104,18 +123,19 @@ def store(typing: Any, pointer: Any, index: Any, vector: Any, count: Any) -> Any
 @intrinsic
 def add_product(typing: Any, total: Any, a: Any, b: Any) -> Any:
     """`total + a * b`, where `a` is a vector or one number."""
+    is_vector = isinstance(a, Vector)
 
-    def emit(builder: Any, total: Any, x: Any, b: Any) -> Any:
-        return multiply_add(
-            builder, x if isinstance(a, Vector) else _spread(builder, x, b.type.count), b, total
-        )
+    def emit(builder: Any, c: Any, a: Any, b: Any) -> Any:
+        factors = unpack_tuple(builder, a) if is_vector else repeat(_spread(builder, a, total.each))
+        operands = zip(factors, unpack_tuple(builder, b), unpack_tuple(builder, c))
+        return pack_array(builder, [multiply_add(builder, *three) for three in operands])
 
-    return instruction(total, total, a if isinstance(a, Vector) else total.element, total)(emit)
+    return instruction(total, total, a if is_vector else total.element, total)(emit)
 
 
 @intrinsic(prefer_literal=True)
 def load_transposed(typing: Any, pointer: Any, index: Any, stride: Any, lanes: Any) -> Any:
-    """Four vectors. Lane `j` of vector `k` is element `index + j * stride + k`.
+    """Four vectors of one register each. Lane `j` of vector `k` is element `index + j * stride + k`.
 
     Processors shuffle quickly only within groups of four lanes, so each group is transposed by itself.
     """
@@ -136,10 +156,7 @@ def load_transposed(typing: Any, pointer: Any, index: Any, stride: Any, lanes: A
         p, q, r, s = (joined(first, count) for first in range(4))
         pairs = [(mixed(p, q, *picks), mixed(r, s, *picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
         vectors = [mixed(*pair, *picks) for pair in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
-        result = ir.ArrayType(p.type, 4)(ir.Undefined)
-        for position, vector in enumerate(vectors):
-            result = builder.insert_value(result, vector, position)
-        return result
+        return pack_array(builder, [pack_array(builder, [vector]) for vector in vectors])
 
     four = types.UniTuple(Vector(pointer.dtype, count), 4)
     return instruction(four, pointer, types.int64, types.int64, lanes)(emit)

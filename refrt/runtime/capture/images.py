@@ -34,7 +34,7 @@ def padded(to: Recorder, x: View, pads: Sequence[Sequence[int]], fill: Any, orde
         to.fill(part, fill)
     for part in (middle.sliced(3, 0, left), middle.sliced(3, left + width, right)):
         to.fill(part, fill)
-    to.copy(x, middle.sliced(3, left, width))
+    to.place(x, middle.sliced(3, left, width))
     return result
 
 

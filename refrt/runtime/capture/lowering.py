@@ -15,7 +15,7 @@ import numpy as np
 from refrt.ir import FLOAT32, INT64
 from refrt.ops import Primitive, indexing, layout, pointwise, reductions
 from refrt.ops.creation import Arange, Uniform
-from refrt.passes.decompose import Peak
+from refrt.passes.decompose import FirstSorted, Peak
 from refrt.passes.stacks import Room
 from refrt.runtime.capture.nests import NestBuilder
 from refrt.runtime.capture.recorder import Recorder
@@ -115,7 +115,7 @@ def _transpose(op: layout.Transpose, to: Recorder, shape: Sizes, x: View) -> Vie
 def _concat(op: layout.Concat, to: Recorder, shape: Sizes, *parts: View) -> View:
     result, start = View.new(parts[0].dtype, shape, parts[0].order), 0
     for part in parts:
-        to.copy(part, result.sliced(op.axis, start, part.shape[op.axis]))
+        to.place(part, result.sliced(op.axis, start, part.shape[op.axis]))
         start += part.shape[op.axis]
     return result
 
@@ -216,11 +216,15 @@ def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
 @lower.register(indexing.ArgSort)
 def _argsort(op: indexing.ArgSort, to: Recorder, shape: Sizes, x: View) -> View:
     order = [*(axis for axis in range(len(shape)) if axis != op.axis), op.axis]
-    result, length = View.new(INT64, shape, order), shape[op.axis]
-    if x.size:
-        rows = to.dense(to.cast(x.transposed(order), widened(x.dtype)))
-        writes = [result.transposed(order), View.new(INT64, shape)]
-        to.launch(Routine("argsort", x.size // length, [rows], writes, (length, int(op.descending))))
+    result, length = View.new(INT64, shape, order), x.shape[op.axis]
+    op.require(shape[op.axis] <= length, f"cannot pick {shape[op.axis]} of {length} elements")
+    if result.size:
+        rows, count = [to.dense(to.cast(x.transposed(order), widened(x.dtype)))], x.size // length
+        positions, numbers = result.transposed(order), (length, int(op.descending))
+        if isinstance(op, FirstSorted):
+            to.launch(Routine("first_sorted", count, rows, [positions], (*numbers, op.count)))
+        else:
+            to.launch(Routine("argsort", count, rows, [positions, View.new(INT64, shape)], numbers))
     return result
 
 

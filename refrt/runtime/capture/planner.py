@@ -21,6 +21,7 @@ from refrt.runtime.capture import images, products  # noqa: F401  Their rules re
 from refrt.runtime.capture.lowering import element, lower
 from refrt.runtime.capture.memory import MemoryPlanner
 from refrt.runtime.capture.nests import NestBuilder
+from refrt.runtime.capture.placing import place_directly
 from refrt.runtime.capture.plan import Branch, Command, Plan, Repeat
 from refrt.runtime.capture.recorder import Recorder
 from refrt.runtime.scheduler import schedule
@@ -51,8 +52,9 @@ def make_plan(region: Region, shapes: Sequence[Sizes], known: Mapping[int, np.nd
     shapes_of.update((memory, array.shape) for memory, array in planner.contents.items())
     for position, view in enumerate(results):  # A result that is all of some memory needs no copy.
         if not view.is_whole or shapes_of.setdefault(view.memory, view.shape) != view.shape:
-            results[position] = planner.copied(view)
+            results[position] = planner.placed(view)
     plan = Plan(planner.commands, arguments=arguments, faults=planner.faults)
+    planner.drop_placings([*arguments, *results])
     planner.memory.assign(plan, results, planner.contents)
     return plan
 
@@ -134,8 +136,15 @@ class Planner(Recorder):
     def nested(self, region: Region, operands: Sequence[View]) -> tuple[list[Command], list[View]]:
         outer, node, self.commands = self.commands, self.node, []
         results = self.region(region, operands)
+        self.drop_placings([*operands, *results])
         inner, self.commands, self.node = self.commands, outer, node
         return inner, results
+
+    def drop_placings(self, ends: list[View]) -> None:
+        """At the end of a region. Its operands and results stay put, and so does what an error would show."""
+        shown = (view for fault in self.faults for view in fault.operands)
+        fixed = {view.memory for view in (*ends, *shown)} | set(self.memory.moved.values())
+        place_directly(self.commands, self.placings, fixed)
 
     def branch(self, node: Node, condition: View, operands: list[View]) -> list[View]:
         if (holds := self.known(condition)) is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from refrt.ir import Node
 from refrt.runtime.capture.nests import NestBuilder
-from refrt.runtime.capture.plan import Command, Fault, Launch
+from refrt.runtime.capture.plan import Command, Fault, Launch, launches
 from refrt_kernels.description import Kernel
 from refrt_kernels.views import Memory, View
 
@@ -23,6 +23,8 @@ class Recorder:
         self.node: Node | None = None
         self.operands: list[View] = []
         """The node being planned, and its operands."""
+        self.placings: set[Kernel] = set()
+        """The copies that `place` has launched."""
         self._numbers: dict[Hashable, View] = {}
 
     def launch(self, kernel: Kernel) -> None:
@@ -64,6 +66,13 @@ class Recorder:
         nest.launch(like=target)
         return target
 
+    def place(self, source: View, target: View) -> View:
+        """Copy into elements that nothing else writes. The source may then be made there, with no copy."""
+        self.copy(source, target)
+        if target.size:
+            self.placings.update(launch.kernel for launch in launches(self.commands[-1:]))
+        return target
+
     def fill(self, target: View, value: Any) -> View:
         return self.copy(self.number(value, target.dtype), target)
 
@@ -77,5 +86,9 @@ class Recorder:
     def cast(self, view: View, dtype: np.dtype[Any]) -> View:
         return view if view.dtype == dtype else self.copied(view, dtype)
 
+    def placed(self, view: View) -> View:
+        """The view in dense memory that is all its own, and that must not be written to."""
+        return self.place(view, View.new(view.dtype, view.shape))
+
     def reshaped(self, view: View, shape: Any) -> View:
-        return view.reshaped(shape) or self.reshaped(self.copied(view), shape)
+        return view.reshaped(shape) or self.reshaped(self.placed(view), shape)

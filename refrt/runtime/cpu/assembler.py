@@ -11,7 +11,8 @@ from refrt.runtime.capture.plan import ARENA, Branch, Command, Launch, Plan, Rep
 from refrt.runtime.progress import CompileProgress
 from refrt_kernels.cpu import layout as at
 from refrt_kernels.cpu.loops import nest_kernel, routine_kernel
-from refrt_kernels.cpu.source import CpuKernel, useful_threads
+from refrt_kernels.cpu.phases import Phase
+from refrt_kernels.cpu.source import CpuKernel
 from refrt_kernels.cpu.threads import POOL
 from refrt_kernels.cpu.tiles import packing_kernel, product_kernel
 from refrt_kernels.cpu.tiling import Tiling
@@ -24,7 +25,7 @@ MAX_PACKED_BYTES = 8 << 20
 
 def cpu_kernel(kernel: Kernel, packed: View | None = None) -> CpuKernel:
     if isinstance(kernel, Product):
-        return product_kernel(Tiling(kernel, POOL.threads), packed)
+        return product_kernel(Tiling(kernel, bool(packed)), packed)
     return nest_kernel(kernel) if isinstance(kernel, Nest) else routine_kernel(kernel)
 
 
@@ -41,31 +42,30 @@ class Assembly:
         for view in plan.arguments:
             self._code += [id(np.dtype(view.dtype.type)), len(view.shape), *view.shape]
         start = len(self._code)
-        self._arguments: list[int] = []
-        """Those of all launches. They follow the code."""
-        self._relocations: list[int] = []
-        """The words that hold an offset into the arguments, until those have an address."""
+        self._data: list[int] = []
+        """The kernels' arguments, and the threads' shares of each phase."""
+        self._phase: Phase | None = None
+        """The kernels that are not yet in the code."""
         self._packed: dict[Kernel, View] = {}
         self.status_start = plan.arena_bytes
         """The arena has the plan's temporaries, the packed matrices, the status word and the addresses."""
         with CompileProgress(len(plan.launches)) as self._progress:
             self.emit(plan.commands)
-        self.instruction(at.STOP)
+            self.instruction(at.STOP)
 
         slots = self._first_table + len(self.tables) + 1
         self.workspace_bytes = self.status_start + 8 * (1 + slots)
         header = {
             at.POOL: POOL.address, at.NEEDS_HELPERS: self.uses_threads, at.ARRAY_TYPE: id(np.ndarray),
             at.TABLE_START: self.status_start + 8, at.SLOTS: slots, at.FIRST_ARGUMENT: first_argument,
-            at.ARGUMENTS: len(plan.arguments), at.CODE: start,
+            at.ARGUMENTS: len(plan.arguments), at.CODE: start, at.DATA: len(self._code),
         }  # fmt: skip
         self._code[: at.HEADER] = [header[word] for word in range(at.HEADER)]
-        self.words = np.array(self._code + self._arguments, np.int64)
-        self.words[self._relocations] += self.words.ctypes.data + 8 * len(self._code)
-        self.tables.append(self.words)
+        self.tables.append(np.array(self._code + self._data, np.int64))
 
     def instruction(self, *words: int) -> int:
         """Append one, and return where its second word is: a jump's target can be filled in later."""
+        self.end_phase()
         self._code += [*words, *[0] * (at.INSTRUCTION - len(words))]
         return len(self._code) - at.INSTRUCTION + 1
 
@@ -73,17 +73,17 @@ class Assembly:
         for command in commands:
             if isinstance(command, Launch):
                 self.launch(cpu_kernel(command.kernel, self._packed.get(command.kernel)))
-                self._progress.advance()
                 continue
             if isinstance(command, Repeat):
                 self.pack_before(command)
-            test, condition = len(self._code), command.condition
+            condition = command.condition
             skip = self.instruction(at.JUMP_UNLESS, 0, condition.memory.slot, condition.start)
             self.emit(command[1])
-            jump = self.instruction(at.JUMP, test)
+            jump = self.instruction(at.JUMP, skip - 1)
             self._code[skip] = len(self._code)
             if isinstance(command, Branch):
                 self.emit(command.otherwise)
+                self.end_phase()
                 self._code[jump] = len(self._code)
 
     def pack_before(self, loop: Repeat) -> None:
@@ -92,7 +92,7 @@ class Assembly:
         written = {view.home for kernel in kernels for view in kernel.writes}
         for kernel in kernels:
             if isinstance(kernel, Product) and kernel.b.home not in written and kernel not in self._packed:
-                tiling = Tiling(kernel, POOL.threads)
+                tiling = Tiling(kernel)
                 packed = View.new(kernel.b.dtype, (tiling.depth, tiling.padded_columns))
                 if tiling.batches == 1 and packed.memory.nbytes <= MAX_PACKED_BYTES:
                     packed.memory.slot, packed.memory.start = ARENA, self.status_start
@@ -101,13 +101,33 @@ class Assembly:
                     self.launch(packing_kernel(tiling, packed))
 
     def launch(self, kernel: CpuKernel) -> None:
+        if not (self._phase and self._phase.admit(kernel)):
+            self.end_phase()
+            self._phase = Phase(kernel)
+
+    def end_phase(self) -> None:
+        phase, self._phase = self._phase, None
+        if not phase:
+            return
+        calls = [(call.shares, *self.prepared(call.kernel)) for call in phase.calls]
+        start, length = len(self._data), at.CALL * len(calls) + 1
+        for thread in range(phase.threads):
+            for shares, function, arguments in calls:
+                if thread < len(shares):
+                    self._data += [function, len(self._data) - arguments, *shares[thread]]
+            self._data += [0] * (start + (thread + 1) * length - len(self._data))
+        self.uses_threads |= phase.threads > 1
+        cycles = sum(call.kernel.cycles for call in phase.calls)
+        self.instruction(at.RUN, start, length, phase.threads, int(cycles))
+
+    def prepared(self, kernel: CpuKernel) -> tuple[int, int]:
+        """The address of the compiled kernel, and the place of its arguments in the data."""
         for view, array in kernel.tables.items():
             view.memory.slot = self._first_table + len(self.tables)
             self.tables.append(array)
-        threads = min(useful_threads(kernel.cycles, POOL.threads), -(-kernel.jobs // kernel.grain))
-        self.uses_threads |= threads > 1
-        function, place = kernel.address(self._progress.compiling), 8 * len(self._arguments)
-        work = kernel.jobs, kernel.grain, threads, int(kernel.cycles)
-        self._relocations.append(self.instruction(at.RUN, function, place, *work) + 1)
+        place = len(self._data)
         for x in kernel.source.arguments.values():
-            self._arguments += [x.memory.slot, x.start] if isinstance(x, View) else [x]
+            self._data += [x.memory.slot, x.start] if isinstance(x, View) else [x]
+        function = kernel.address(self._progress.compiling)
+        self._progress.advance()
+        return function, place
