@@ -52,14 +52,21 @@ def command(
         raise BadInput(f"--stage chooses a forward program, which --view {view} has no use for.")
     opened = open_target(target, specs)
     subject, earlier = _at_stage(opened, stage), None
-    if against is not None:
-        is_stage = against.isidentifier() and against in opened.lowered.stages
-        earlier = (
-            opened.lowered.stages[against] if is_stage else _at_stage(open_target(against, specs), stage)
-        )
+    names = [f"{opened.title}: {stage}" if stage else opened.title]
+    if against is not None and against.isidentifier() and against in opened.lowered.stages:
+        earlier, names = opened.lowered.stages[against], [stage or "forward", against]
+    elif against is not None:
+        earlier, names = _at_stage(open_target(against, specs), stage), [target, against]
     try:
         picture = refrt_viz.draw(
-            subject, view, against=earlier, depth=depth, focus=focus, repeats=repeats, timeout=timeout
+            subject,
+            view,
+            against=earlier,
+            depth=depth,
+            focus=focus,
+            repeats=repeats,
+            names=names,
+            timeout=timeout,
         )
         with writing(output):
             picture.save(output)

@@ -25,7 +25,8 @@ def command(target: str, specs: list[InputSpec], output: Path) -> None:
 
     TARGET is a saved model, or file.py:name with one --input per argument.
     """
-    write_page(open_target(target, specs).lowered, Path(target).name, output)
+    opened = open_target(target, specs)
+    write_page(opened.lowered, opened.title, output)
     click.echo(f"Wrote {output}")
 
 

@@ -27,6 +27,11 @@ class Target:
     specs: Sequence[InputSpec] = ()
     is_saved: bool = False
 
+    @property
+    def title(self) -> str:
+        """Its name without folders, or the file that it is in."""
+        return Path(self.name).resolve().name if self.is_saved else self.name.rpartition(":")[2]
+
     @cached_property
     def lowered(self) -> jit.Lowered:
         hint = "" if self.specs or self.is_saved else " (give one --input, such as 'f32[8,16]', per argument)"

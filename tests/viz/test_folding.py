@@ -17,7 +17,7 @@ def stack():
 
 
 def shown(program, depth=None, **options):
-    return fold(structured(Sketch(program, "").diagram(), **options), depth)
+    return fold(structured([Sketch(program, "").diagram()], **options), depth)[0]
 
 
 def repeats(diagram):
@@ -26,8 +26,8 @@ def repeats(diagram):
 
 def test_only_equal_blocks_are_drawn_once(stack):
     assert repeats(shown(stack.forward)) == [
-        ("blocks.0 … blocks.11", "×12 in sequence"),
-        ("blocks.13 … blocks.19", "×7 in sequence"),
+        ("blocks.0–11", "×12 in sequence"),
+        ("blocks.13–19", "×7 in sequence"),
     ]
     assert repeats(shown(stack.forward, repeats=False)) == []
 
@@ -92,12 +92,9 @@ def test_focus_shows_one_layer_or_a_range(stack):
 
 def test_a_diff_opens_only_where_the_difference_is(stack):
     plain = lower(Stack(Block() for _ in range(20)), [2, 4])
-    before, after = (fold(diagram) for diagram in views.diff_view(plain, stack).structured().diagrams)
+    before, after = views.diff_view(plain, stack).structured().fold()
     assert [(box.title, box.mark) for box in after.root.boxes if box.mark] == [("sin", "added")]
-    assert [box.title for box in before.root.boxes if box.hidden] == [
-        "blocks.0 … blocks.11",
-        "blocks.13 … blocks.19",
-    ]
+    assert [box.title for box in before.root.boxes if box.hidden] == ["blocks.0–11", "blocks.13–19"]
 
 
 def test_ten_thousand_ops_fit_the_budget():
@@ -107,7 +104,7 @@ def test_ten_thousand_ops_fit_the_budget():
 
 
 def test_a_folded_box_that_only_gains_ops_is_changed_and_not_added(tiny):
-    after = fold(views.diff_view(tiny.traced, tiny.forward).structured().diagrams[1], 0)
+    after = views.diff_view(tiny.traced, tiny.forward).structured().fold(0)[1]
     assert {box.title: box.mark for box in after.root.boxes}["while h.max() > 0.9"] == "changed"
 
 

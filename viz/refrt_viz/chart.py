@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import unicodedata
 from collections.abc import Sequence
 
 from refrt_viz import style, wording
-from refrt_viz.diagram import Box, Frame
-from refrt_viz.dot import Legend, new_graph
+from refrt_viz.diagram import Box, Frame, Item
+from refrt_viz.dot import new_graph
 from refrt_viz.heat import Heat, Scale
+from refrt_viz.legend import Legend
 from refrt_viz.markup import cell, label, table, text, tooltip
 from refrt_viz.timeline import INTERPRETED, Step
 
@@ -31,11 +31,16 @@ class Chart:
             "stretch": 62,
             "op number": 30,
             "branch": max(44, BRANCH_WIDTH * branches),
-            "what runs": max((INDENT * x.indent + _width(_what(x), 6) for x in steps), default=0) + 10,
-            "result": max((_width(_result(step), 5.3) for step in steps), default=0),
+            "what runs": max(
+                (INDENT * x.indent + wording.width(x.caption + _title(x.item), 5.6) for x in steps), default=0
+            )
+            + 10,
+            "result": max((wording.width(_result(step), 5.3) for step in steps), default=0),
             "priority": 40,
             "live memory": BAR_WIDTH + 48,
         }
+        if not any(node.priority for step in steps for node in step.item.nodes):
+            del columns["priority"]
         self.widths = {name: max(width, 34) + GAP for name, width in columns.items()}
         self.left = dict(zip(self.widths, itertools.accumulate(self.widths.values(), initial=0.0)))
         self.right = sum(self.widths.values())
@@ -49,8 +54,7 @@ class Chart:
         for step in self.steps:
             self.line(step)
         self.branches()
-        notes = (text(line, style.MUTED, 9) for line in note.split("\n"))
-        self.graph.graph_attr["label"] = self.legend.label(self.scale.legend() if self.scale else "", *notes)
+        self.graph.graph_attr["label"] = self.legend.label(note, self.scale.legend() if self.scale else "")
         return self.graph.source
 
     def band(self, stretches: list[int], steps: list[Step]) -> None:
@@ -69,28 +73,12 @@ class Chart:
     def branches(self) -> None:
         """Like a commit graph: the first branch is the trunk, which the others leave and rejoin."""
         working = [step for step in self.steps if step.branch is not None]
-        awaited = {earlier for step in working for earlier in step.after}
-        tracks: list[list[tuple[float, float]]] = []
+        tracks = [[(0.0, self.y[working[0]]), (0.0, self.y[working[-1]])]] if working else []
         for step in working:
             x, y = BRANCH_WIDTH * (step.branch or 0), self.y[step]
-            tracks += [
-                [
-                    (BRANCH_WIDTH * (a.branch or 0), self.y[a]),
-                    (BRANCH_WIDTH * (a.branch or 0), y + LINE_HEIGHT),
-                    (x, y),
-                ]
-                for a in step.after
-            ]
-            if step.branch and not step.after:
-                fork = self.y[step.peers[0]] + LINE_HEIGHT / 2
-                tracks.append([(0, fork), (x, fork - LINE_HEIGHT / 2), (x, y)])
-            if step.branch and step not in awaited:
-                join = self.y[step.peers[-1]] - LINE_HEIGHT / 2
-                tracks.append([(x, y), (x, join + LINE_HEIGHT / 2), (0, join)])
-        if working:
-            tracks.append(
-                [(0, self.y[self.steps[0]] + LINE_HEIGHT / 2), (0, self.y[self.steps[-1]] - LINE_HEIGHT / 2)]
-            )
+            for earlier in step.after:
+                lane = BRANCH_WIDTH * (earlier.branch or 0)
+                tracks.append([(lane, self.y[earlier]), (lane, y + LINE_HEIGHT), (x, y)])
         left = self.left["branch"] + 3.5
         for track in tracks:
             # A Bezier curve whose control points are its ends is a straight line.
@@ -109,15 +97,16 @@ class Chart:
         attributes = {"id": item.id, "class": f"line {kind}", "tooltip": tooltip(hint)}
         self.shape(left - 4, y, self.right - left, LINE_HEIGHT - 2, color=fill, fillcolor=fill, **attributes)
         is_control = isinstance(item, Frame) and item.kind in ("if", "while", "arm")
-        what = text(
-            _what(step), style.ORANGE if is_control else ink, bold=not (isinstance(item, Box) and item.number)
-        )
+        is_op = isinstance(item, Box) and bool(item.number)
+        what = text(_title(item), style.ORANGE if is_control else ink, bold=not is_op)
+        what = text(step.caption and f"{step.caption}  ", muted) + what
         self.column("what runs", y, what, INDENT * step.indent)
         self.column("result", y, text(result, style.ORANGE if step.reason else muted, 9))
         if isinstance(item, Box):
+            self.column("op number", y, text(str(_number(item) or ""), muted, 9))
+        if isinstance(item, Box) and "priority" in self.left:
             priorities = sorted({node.priority for node in item.nodes})
             shown = " to ".join(map(str, dict.fromkeys([priorities[0], priorities[-1]])))
-            self.column("op number", y, text(str(_number(item) or ""), muted, 9))
             self.column(
                 "priority", y, text(shown, ink if any(priorities) else muted, 9, bold=any(priorities))
             )
@@ -168,22 +157,16 @@ def _number(box: Box) -> int:
     return next((inner.number for inner in (box.hidden.boxes if box.hidden else [box]) if inner.number), 0)
 
 
-def _what(step: Step) -> str:
-    item = step.item
-    if isinstance(item, Box) and item.hidden:
-        return f"{item.title}  [{wording.count_of(len(item.nodes), 'op')}]"
-    return f"{step.caption}  {item.title}".strip()
+def _title(item: Item) -> str:
+    is_folded = isinstance(item, Box) and item.hidden
+    return f"{item.title}  [{wording.count_of(len(item.nodes), 'op')}]" if is_folded else item.title
 
 
 def _result(step: Step) -> str:
     if step.reason and not (isinstance(step.item, Box) and step.item.hidden):
         return step.reason
     rows = step.item.rows if isinstance(step.item, Box) else []
-    results = [f"{row.name} {row.type}".strip() for row in rows if row.kind in ("result", "returned")]
+    results = [f"{row.name}  {row.type}".strip() for row in rows if row.kind in ("result", "returned")]
     return wording.shortened(
         f"{results[0]} and {len(results) - 1} more" if len(results) > 2 else ", ".join(results)
     )
-
-
-def _width(words: str, per_letter: float) -> float:
-    return per_letter * sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in words)

@@ -52,6 +52,13 @@ class Box:
     """In a comparison: it is marked, or stands where the other side has a mark."""
     hidden: Frame | None = None
     """What a folded box opens into."""
+    copies: int = 1
+    """How many equal boxes of a repeated block it stands for."""
+
+    @property
+    def reads_of_one_copy(self) -> list[Saved]:
+        """Those of the last, which in a backward program is the gradient of the first."""
+        return self.reads[-(len(self.reads) // self.copies) :]
 
 
 @dataclass(eq=False)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import graphviz
 
 from refrt_viz import saved, style, wording
 from refrt_viz.diagram import Box, Diagram, Frame, Row, Saved, Wire
 from refrt_viz.heat import Heat, Scale
+from refrt_viz.legend import Legend
 from refrt_viz.markup import cell, label, table, text, tooltip
-from refrt_viz.ranks import ends, ranks
-from refrt_viz.style import LOOKS, SIGNS, WIRES, Look
-
-MOST_BADGES = 3
-"""A box that saves or reads more values than this gives their count and size."""
+from refrt_viz.ranks import ends, level_ranks, ranks
+from refrt_viz.style import LOOKS, SIGNS, WIRES
 
 
 def new_graph(**attributes: str) -> graphviz.Digraph:
@@ -26,70 +26,100 @@ def new_graph(**attributes: str) -> graphviz.Digraph:
     )
 
 
-class Legend:
-    """It explains only what its picture has used."""
-
-    def __init__(self, width: int = 4) -> None:
-        self.width = width
-        self.entries: dict[str, str] = {}
-
-    def look(self, kind: str) -> Look:
-        look = LOOKS[kind]
-        if look.meaning not in self.entries and look.meaning:
-            line = "dashed" if "dashed" in look.style else "solid" if kind == "folded" else "rounded"
-            words = cell(
-                text(look.meaning, size=9), bgcolor=look.fill, color=look.outline, border=1, style=line
-            )
-            self.entries[look.meaning] = words
-        return look
-
-    def add(self, words: str, colour: str) -> None:
-        self.entries[words] = cell(text(words, colour, 9))
-
-    def label(self, *notes: str) -> str:
-        """`notes` are further lines of markup."""
-        cells = list(self.entries.values())
-        per_row = len(cells) if len(cells) <= self.width else (len(cells) + 1) // 2
-        rows = ["".join(cells[start : start + per_row]) for start in range(0, len(cells), per_row or 1)]
-        lines = [*(table([row], cellspacing=3, cellpadding=3) for row in rows), *filter(None, notes)]
-        return label(table(cell(table([cell(line)], align="center")) for line in lines)) if lines else ""
-
-
 class Drawing:
-    """With `is_comparison`, colour is kept for the marks."""
+    """One picture. `are_numbered` is whether saved values are few enough to be known by number."""
 
     def __init__(
-        self, diagrams: Sequence[Diagram], heat: Heat | None = None, is_comparison: bool = False
+        self, diagrams: Sequence[Diagram], heat: Heat | None = None, are_numbered: bool = True
     ) -> None:
-        self.diagrams, self.is_comparison, self.legend = diagrams, is_comparison, Legend(4 * len(diagrams))
+        self.diagrams, self.are_numbered, self.legend = diagrams, are_numbered, Legend()
+        self.graph = new_graph(compound="true", nodesep="0.22", ranksep="0.28", labelloc="b")
+        self.bridges = graphviz.Digraph()
+        """They are written last, since naming a box before its frame does would take it out of the frame."""
         self.scale = heat and Scale(heat, (box for diagram in diagrams for box in diagram.root.boxes))
-        self.is_neutral = is_comparison or heat is not None
+        self.is_comparison = diagrams[0].is_comparison
+        self.is_neutral = self.is_comparison or heat is not None
+        """Colour is then kept for the marks or the numbers."""
+        self.has_badges = not self.is_neutral
 
-    def source(self, note: str = "", between: str = "", columns: int = 3) -> str:
-        """`between` is markup that stands after the first diagram."""
-        graph = new_graph(compound="true", nodesep="0.22", ranksep="0.28", labelloc="b")
-        if len(self.diagrams) > 1:  # Each is laid out alone, which is also much the quickest.
-            graph.graph_attr.update(pack="12", packmode=f"array_it{columns}")
-        for position, diagram in enumerate(self.diagrams):
-            if between and position == 1:
-                with graph.subgraph(
-                    name="cluster_between", graph_attr={"label": "", "penwidth": "0"}
-                ) as middle:
-                    middle.node("between", label(between), shape="plain")
-            self.frame(graph, diagram.root, "")
-            frames = {item.id for item in diagram.root.walk() if isinstance(item, Frame)}
-            rank = ranks(diagram)
-            for wire in diagram.wires:
-                upper, lower = ends(wire, diagram.is_upward)
-                attributes = self.stroke(wire) | {"minlen": str(max(1, rank[lower] - rank[upper]))}
-                if upper is not wire.source:
-                    attributes["dir"] = "back"
-                if wire.into in frames:
-                    attributes["lhead" if upper is wire.source else "ltail"] = f"cluster_{wire.into}"
-                graph.edge(upper.id, lower.id, **attributes)
-        notes = [text(line, style.MUTED, 9) for line in note.split("\n")]
-        graph.graph_attr["label"] = self.legend.label(self.scale.legend() if self.scale else "", *notes)
-        return graph.source
+    def apart(self, note: str = "") -> str:
+        """The DOT text, with each diagram laid out alone, two to a row."""
+        if len(self.diagrams) > 1:
+            self.graph.graph_attr.update(pack="12", packmode="array_it2")
+        for diagram in self.diagrams:
+            self.panel(diagram, ranks(diagram))
+        return self.source(note)
+
+    def side_by_side(self, note: str = "") -> str:
+        """The DOT text of two diagrams that share their rows, with what one saves for the other between."""
+        if len(self.diagrams) == 1:  # The inside of a folded box.
+            return self.apart(note)
+        left, right = self.diagrams
+        rank, self.has_badges = level_ranks(left, right), False
+        self.graph.graph_attr["newrank"] = "true"
+        self.panel(left, rank)
+        spine = self.spine(rank, [] if self.is_comparison else saved.lines_between(left, right))
+        self.panel(right, rank)
+        rows = [[name] for name in spine]
+        for diagram in self.diagrams:  # So that both panels start at the top.
+            with self.graph.subgraph(name=f"cluster_{diagram.root.id}") as panel:
+                panel.node(f"{diagram.root.id}_top", shape="point", style="invis", width="0")
+            rows[0].append(f"{diagram.root.id}_top")
+        for box, row in rank.items():
+            rows[row].append(box.id)
+        self.graph.body += [f"\t{{rank=same {' '.join(row)}}}\n" for row in rows]
+        self.graph.body += self.bridges.body
+        return self.source(note)
+
+    def source(self, note: str) -> str:
+        self.graph.graph_attr["label"] = self.legend.label(note, self.scale.legend() if self.scale else "")
+        return self.graph.source
+
+    def spine(self, rank: Mapping[Box, int], lines: Sequence[saved.Line]) -> list[str]:
+        """A node for each row. Those of the rows that save values show them."""
+        column, by_row = saved.Column(lines), defaultdict[int, list[saved.Line]](list)
+        # A box further to the right has a higher line, as the wires of the others pass under it.
+        places = {box: place for place, box in enumerate(rank)}
+        for line in sorted(lines, key=lambda line: -places[line.saver]):
+            by_row[rank[line.saver]].append(line)
+        names = [f"row{row}" for row in range(1 + max(rank.values(), default=0))]
+        title = label(column.heading()) if lines else ""
+        look = {"label": title, "labelloc": "t", "penwidth": "0", "margin": "8"}
+        with self.graph.subgraph(name="cluster_between", graph_attr=look) as between:
+            for row, name in enumerate(names):
+                if its := by_row[row]:
+                    between.node(name, label(column.table(its)), shape="plain", lines=str(len(its)))
+                else:
+                    between.node(name, shape="point", style="invis", width="0.01")
+            for upper, lower in itertools.pairwise(names):
+                between.edge(upper, lower, style="invis", weight="1000")
+        for row, its in by_row.items():
+            for port, line in enumerate(its):
+                self.bridge(line.saver.id, names[row], headport=str(port))
+                for reader in line.readers:
+                    self.bridge(names[row], reader.id, tailport=str(port))
+        return names
+
+    def bridge(self, tail: str, head: str, **port: str) -> None:
+        """`layout.add_bridge` routes these. It knows them by their keys."""
+        look = {"color": style.PURPLE, "constraint": "false", "penwidth": "0.8"}
+        self.bridges.edge(tail, head, key=f"bridge{len(self.bridges.body)}", **look, **port)
+
+    def panel(self, diagram: Diagram, rank: Mapping[Box, int]) -> None:
+        self.frame(self.graph, diagram.root, "")
+        frames = {item.id for item in diagram.root.walk() if isinstance(item, Frame)}
+        # The wires that come first settle the order from left to right, so `then` stands before `else`.
+        for wire in sorted(diagram.wires, key=lambda wire: wire.kind != "control"):
+            upper, lower = ends(wire, diagram.is_upward)
+            length = rank[lower] - rank[upper]
+            attributes = self.stroke(wire) | (
+                {"minlen": str(length)} if length > 0 else {"constraint": "false"}
+            )
+            if upper is not wire.source:
+                attributes["dir"] = "back"
+            if wire.into in frames:
+                attributes["lhead" if upper is wire.source else "ltail"] = f"cluster_{wire.into}"
+            self.graph.edge(upper.id, lower.id, **attributes)
 
     def frame(self, parent: graphviz.Digraph, frame: Frame, layer: str) -> None:
         look = LOOKS["layer" if self.is_neutral and frame.kind not in ("panel", "arm") else frame.kind]
@@ -98,8 +128,12 @@ class Drawing:
         colour = style.MUTED if outline == style.FAINT else style.INK if frame.kind == "panel" else outline
         title = text(SIGNS[frame.mark] + name, colour, 14 if frame.kind == "panel" else 10.5, bold=True)
         title += text(frame.repeats and f"  {frame.repeats}", style.INK, 11, bold=True)
+        # Room beside the title, so that `layout.move_titles` can get it out of the way of a wire.
+        slack = 0 if frame.kind == "panel" else round(wording.width(f"{name}  {frame.repeats}", 5.5))
+        title = table([cell(title) + cell(width=slack)], cellpadding=0) if slack else title
         attributes = {
-            "id": frame.id, "class": f"frame {frame.kind}", "label": label(title), "labelloc": "t",
+            "id": frame.id, "class": f"frame {frame.kind}",
+            "label": label(title), "slack": str(slack or ""), "labelloc": "t",
             "labeljust": "c" if frame.kind == "panel" else "l", "margin": "8", "color": outline,
             "fillcolor": look.fill, "penwidth": "2" if frame.repeats else "1",
             "style": "rounded,filled" + ",dashed" * (frame.mark == "removed"),
@@ -142,8 +176,8 @@ class Drawing:
         else:
             rows[0] = rows[0]._replace(name=SIGNS[box.mark] + rows[0].name)
         cells += [cell(self.row(row, ink, muted)) for row in rows]
-        if not self.is_neutral:
-            cells[1:1] = self.badges(box.reads, "reads")
+        if self.has_badges:
+            cells[1:1] = self.badges(box.reads_of_one_copy, "reads")
             cells += self.badges(box.saves, "saves")
         return cells
 
@@ -161,20 +195,8 @@ class Drawing:
         return text(f"◆ {row.name}{gap}{row.type}", colour, 9)
 
     def badges(self, values: Sequence[Saved], verb: str) -> list[str]:
-        values = sorted(dict.fromkeys(values), key=lambda one: one.number)
-        held = saved.held(one.value for one in values)
-        size = saved.size_text(held) if held else ""
-        if len(values) > MOST_BADGES:
-            lines = [f"{verb} {len(values):,} values" + (size and f", {size}") + " in all"]
-        else:
-            names = [wording.inside_layer(value.name, "") if verb == "reads" else "" for _, value in values]
-            parts = [f"#{number} {name}".strip() for (number, _), name in zip(values, names)]
-            lines = wording.wrapped([f"{verb} {part}" for part in parts[:1]] + parts[1:])
-            lines[-1:] = [f"{line}  {size}" for line in lines[-1:]]
-        return [
-            cell(text(line.strip(), style.PURPLE, 9), bgcolor=self.legend.look("saved").fill)
-            for line in lines
-        ]
+        lines = saved.badge(values, verb, self.are_numbered)
+        return [cell(text(line, style.PURPLE, 9), bgcolor=self.legend.look("saved").fill) for line in lines]
 
     def stroke(self, wire: Wire) -> dict[str, str]:
         is_removed = "removed" in (wire.source.mark, wire.target.mark) and not wire.source.hidden

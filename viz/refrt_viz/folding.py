@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from refrt.ir import Value
@@ -22,17 +23,24 @@ MOST_STUBS = 6
 MOST_WIRES_INTO_RUN = 3
 
 
-def structured(diagram: Diagram, focus: str | None = None, repeats: bool = True) -> Diagram:
-    """A fresh sketch, made ready for folding."""
-    group_by_layer(diagram.root)
+def structured(diagrams: Sequence[Diagram], focus: str | None = None, repeats: bool = True) -> list[Diagram]:
+    """Fresh sketches for one picture, made ready for folding."""
+    for diagram in diagrams:
+        group_by_layer(diagram.root)
     if focus is not None:
-        diagram = excerpt(diagram, _chooser(focus))
-        diagram.root.title += f", {focus}"
-    if len(diagram.root.boxes) > SMALL:
-        if repeats:
-            merge_repeats(diagram)
-        cut_into_runs(diagram.root)
-    return diagram
+        diagrams = [excerpt(diagram, _chooser(focus)) for diagram in diagrams]
+        for diagram in diagrams:
+            diagram.root.title += f", {focus}"
+    if _is_large(diagrams):
+        for diagram in diagrams:
+            if repeats:
+                merge_repeats(diagram)
+            cut_into_runs(diagram.root)
+    return list(diagrams)
+
+
+def _is_large(diagrams: Sequence[Diagram]) -> bool:
+    return any(len(diagram.root.boxes) > SMALL for diagram in diagrams)
 
 
 def _chooser(focus: str) -> Callable[[Box], bool]:
@@ -80,13 +88,20 @@ def _stubs(crossing: list[Wire], kind: str, prefix: str) -> dict[Box, Box]:
 
 
 def fold(
-    diagram: Diagram, depth: int | None = None, opened: Frame | None = None, budget: int = BUDGET
-) -> Diagram:
+    diagrams: Sequence[Diagram], depth: int | None = None, opened: Frame | None = None, budget: int = BUDGET
+) -> list[Diagram]:
     """Show the frames `depth` levels down as boxes. With no depth, open as many as the budget allows.
 
     `opened` is a frame that stays open whatever it costs, with those round it.
     """
-    is_open = _within_budget(diagram, opened, budget) if depth is None else _to_depth(diagram.root, depth)
+    if depth is None:
+        is_open = _within_budget(diagrams, opened, budget)
+    else:
+        is_open = set[Frame]().union(*(_to_depth(diagram.root, depth) for diagram in diagrams))
+    return [_folded(diagram, is_open) for diagram in diagrams]
+
+
+def _folded(diagram: Diagram, is_open: set[Frame]) -> Diagram:
     stand_in: dict[Box, Box] = {}
 
     def shown(item: Item) -> Item:
@@ -148,41 +163,77 @@ def _to_depth(frame: Frame, depth: int) -> set[Frame]:
     return set(_with_arms(frame)).union(*deeper)
 
 
-def _within_budget(diagram: Diagram, opened: Frame | None, budget: int) -> set[Frame]:
-    """The frame that hides the most ops opens first. A large comparison opens only its differences."""
-    root, order = diagram.root, itertools.count()
+def _within_budget(diagrams: Sequence[Diagram], opened: Frame | None, budget: int) -> set[Frame]:
+    """The frame that hides the most ops opens first. A Layer is open in all of the diagrams or in none."""
+    is_large, order = _is_large(diagrams), itertools.count()
+    room = [(budget if is_large else SMALL) - 1 for _ in diagrams]
+    twins: dict[Hashable, list[tuple[int, Frame]]] = defaultdict(list)
+    for side, diagram in enumerate(diagrams):
+        for frame in diagram.root.walk():
+            if isinstance(frame, Frame):
+                twins[_identity(frame)].append((side, frame))
+    only_differences = any(
+        diagram.is_comparison and _differs(diagram.root) and len(nodes_of(diagram.root)) > SMALL
+        for diagram in diagrams
+    )
+    examples, total = set[Hashable](), len(nodes_of(diagrams[0].root))
 
-    def cost(frame: Frame) -> int:
-        return sum(len(part.children) - 1 for part in _with_arms(frame))
+    def is_wanted(frames: list[Frame]) -> bool:
+        if only_differences and not any(map(_differs, frames)):
+            return False
+        if not is_large:
+            return True
+        # One run of ops says no more than the next, and nor does a second Layer with the same ops.
+        if _ops(frames[0]) in examples:
+            return False
+        return only_differences or not (frames[0].kind == "run" or _is_small_leaf(frames[0], total))
 
-    def differs(frame: Frame) -> bool:
-        return any(item.mark or (isinstance(item, Box) and item.is_notable) for item in frame.walk())
-
-    only_differences = diagram.is_comparison and differs(root) and len(nodes_of(root)) > SMALL
-    room = (SMALL if len(root.boxes) <= SMALL else budget) - 1
     is_open: set[Frame] = set()
-    waiting = [(0, next(order), root)]
+    waiting = [(-math.inf, next(order), diagram.root) for diagram in diagrams]
     while waiting:
         frame = heapq.heappop(waiting)[2]
-        is_forced = frame is root or (opened is not None and any(x.id == opened.id for x in frame.walk()))
-        # One run of ops says no more than the next, so they open together or not at all.
-        is_wanted = differs(frame) if only_differences else frame.kind != "run" or len(root.boxes) <= SMALL
-        if is_forced or (is_wanted and cost(frame) <= room):
-            room -= cost(frame)
-            is_open.update(_with_arms(frame))
-            for inner in _foldable(frame):
-                heapq.heappush(waiting, (-len(nodes_of(inner)), next(order), inner))
+        if frame not in is_open:
+            group, left = twins[_identity(frame)], list(room)
+            for side, twin in group:
+                left[side] -= sum(len(part.children) - 1 for part in _with_arms(twin))
+            is_forced = frame.kind == "panel" or (opened and any(x.id == opened.id for x in frame.walk()))
+            fits = all(left[side] >= 0 for side, _ in group)
+            if not (is_forced or (fits and is_wanted([twin for _, twin in group]))):
+                continue
+            room = left
+            is_open.update(part for _, twin in group for part in _with_arms(twin))
+            examples.update(_ops(twin) for _, twin in group if len(twin.children) > 1)
+        for inner in _foldable(frame):
+            heapq.heappush(waiting, (-len(nodes_of(inner)), next(order), inner))
     return is_open
+
+
+def _identity(frame: Frame) -> Hashable:
+    """A Layer goes by its path, and a repeated one by the least path among its copies."""
+    paths = [node.location.layer.split(".")[: frame.layer.count(".") + 1] for node in nodes_of(frame)]
+    return ".".join(min(paths)) if frame.kind == "layer" and frame.title != "repeated" and paths else frame
+
+
+def _differs(frame: Frame) -> bool:
+    return any(item.mark or (isinstance(item, Box) and item.is_notable) for item in frame.walk())
+
+
+def _is_small_leaf(frame: Frame, total: int) -> bool:
+    """Such as a norm or a convolution, whose name says more than its ops would."""
+    is_leaf = frame.kind == "layer" and all(box.layer == frame.layer for box in frame.boxes)
+    return is_leaf and not frame.repeats and len(nodes_of(frame)) < total / 4
+
+
+def _ops(frame: Frame) -> Hashable:
+    return frozenset((node.name, box.mark) for box in frame.boxes for node in box.nodes[:1]), len(frame.boxes)
 
 
 def _summary(frame: Frame) -> Box:
     boxes, nodes = frame.boxes, list(dict.fromkeys(nodes_of(frame)))
     box = Box(frame.id, "folded", frame.title, nodes=nodes, layer=frame.layer, hidden=frame, mark=frame.mark)
     box.saves = [saved for inner in boxes for saved in inner.saves]
-    box.reads = [saved for inner in boxes for saved in inner.reads]
-    ops = sorted(
-        boxes, key=lambda inner: (inner.kind == "no_grad", not inner.parameters)
-    )  # The telling ones first.
+    box.reads, box.copies = [saved for inner in boxes for saved in inner.reads], frame.copies
+    ops = sorted(boxes, key=_dullness)
     counts = Counter(node.name for inner in ops for node in inner.nodes)
     counts = Counter({name: count // frame.copies for name, count in counts.items()})
     if counts:
@@ -190,11 +241,18 @@ def _summary(frame: Frame) -> Box:
     if parameters := {value for inner in boxes for value in inner.parameters}:
         count = sum(value.type.size or 0 for value in parameters) // frame.copies
         box.rows.append(Row("parameter", wording.count_of(count, "parameter")))
-    if marks := Counter(inner.mark for inner in boxes if inner.mark):
+    if marks := Counter(
+        inner.mark for inner in boxes for _ in range(inner.copies // frame.copies) if inner.mark
+    ):
         box.rows.append(Row("result", ", ".join(f"{count} {mark}" for mark, count in marks.items())))
-        box.mark = box.mark or (boxes[0].mark if marks[boxes[0].mark] == len(boxes) else "changed")
+        box.mark = box.mark or (boxes[0].mark if all(x.mark == boxes[0].mark for x in boxes) else "changed")
     box.tooltip = frame.layer if frame.kind == "layer" else frame.title
     return box
+
+
+def _dullness(box: Box) -> tuple[bool, bool]:
+    """An op with parameters says the most about a Layer, and one with no gradient the least."""
+    return box.kind == "no_grad", not any(row.kind == "parameter" for row in box.rows)
 
 
 def _result_row(value: Value) -> Row:

@@ -40,12 +40,19 @@ def _by_layer(items: Sequence[Item], parent: str) -> list[Item]:
     grouped: list[Item] = []
     for name, run in groupby(items, sublayer):
         members = list(run)
-        if name and len(members) > 1:
+        if name and _is_gradient_and_sum(members):
+            members[1].layer = parent
+        elif name and len(members) > 1:
             path = ".".join(commonprefix([member.layer.split(".") for member in members]))
             id, title = f"{members[0].id}L{path.count('.')}", wording.layer_title(path, parent)
             members = [Frame(id, "layer", title, _by_layer(members, path), layer=path)]
         grouped += members
     return grouped
+
+
+def _is_gradient_and_sum(members: Sequence[Item]) -> bool:
+    """The `add` that joins two gradients has the place of the later one, but is no part of its Layer."""
+    return len(members) == 2 and members[0].title.endswith("_grad") and members[1].title == "add"
 
 
 def merge_repeats(diagram: Diagram) -> None:
@@ -151,7 +158,7 @@ class _Repeats:
                 self.absorb(kept, other)
         if len(first) == 1 and isinstance(first[0], Frame) and isinstance(last[0], Frame):
             frame = first[0]
-            frame.title += f" … {last[0].title}" if last[0].title != frame.title else ""
+            frame.title = wording.span(frame.title, last[0].title)
         else:
             frame = Frame(f"{first[0].id}R{len(first)}", "layer", "repeated", first, layer=parent.layer)
             frame.copies = parent.copies
@@ -167,6 +174,7 @@ class _Repeats:
         kept.nodes += other.nodes
         if isinstance(kept, Box) and isinstance(other, Box):
             self.twin[other] = kept
+            kept.copies += other.copies
             kept.saves += other.saves
             kept.reads += other.reads
             kept.parameters += other.parameters

@@ -6,9 +6,15 @@ end up side by side like stairs. Here a frame is one tall block, below all that 
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from collections import defaultdict
+from collections.abc import Hashable
 
 from refrt_viz.diagram import Box, Diagram, Frame, Item, Wire
+
+SMALL_REGION = 12
+"""In boxes."""
 
 
 def ends(wire: Wire, is_upward: bool) -> tuple[Box, Box]:
@@ -16,7 +22,7 @@ def ends(wire: Wire, is_upward: bool) -> tuple[Box, Box]:
     return (wire.target, wire.source) if is_upward != (wire.kind == "repeat") else (wire.source, wire.target)
 
 
-def ranks(diagram: Diagram) -> dict[Item, int]:
+def ranks(diagram: Diagram) -> dict[Box, int]:
     """Rows count from the top of the page."""
     paths: dict[Item, list[Item]] = {diagram.root: []}
     for frame in diagram.root.walk():
@@ -33,9 +39,8 @@ def ranks(diagram: Diagram) -> dict[Item, int]:
     def height(item: Item) -> int:
         """Also ranks a frame's children, from its own top."""
         if isinstance(item, Box):
-            return (
-                2 if item.kind == "test" and not diagram.is_upward and item.signature == "if" else 1
-            )  # Room for arrows.
+            has_arrows_to_arms = item.signature == "if" and not diagram.is_upward
+            return 2 if has_arrows_to_arms else 1
         order = item.children[::-1] if diagram.is_upward else item.children
         heights = {child: height(child) for child in order}
         rank.update(dict.fromkeys(order, 0))
@@ -48,4 +53,54 @@ def ranks(diagram: Diagram) -> dict[Item, int]:
         return max((rank[child] + heights[child] for child in order), default=1)
 
     height(diagram.root)
-    return {item: sum(rank[step] for step in path) for item, path in paths.items()}
+    return {box: sum(rank[step] for step in paths[box]) for box in diagram.root.boxes}
+
+
+def level_ranks(left: Diagram, right: Diagram) -> dict[Box, int]:
+    """Rows for two diagrams, with gaps so that boxes from the same place in the source stand side by side."""
+    sides = ranks(left), ranks(right)
+    tops = _tops(left.root, sides[0]), _tops(right.root, sides[1])
+    pairs = [(row, tops[1][place]) for place, row in tops[0].items() if place in tops[1]]
+    lengths = [1 + max(side.values(), default=0) for side in sides]
+    rows: tuple[list[int], list[int]] = [], []
+    top = 0
+    for start, end in itertools.pairwise([(0, 0), *_longest_rising(pairs), (lengths[0], lengths[1])]):
+        heights = end[0] - start[0], end[1] - start[1]
+        for new, height in zip(rows, heights):
+            new += range(top, top + height)
+        top += max(heights)
+    return {box: new[row] for side, new in zip(sides, rows) for box, row in side.items()}
+
+
+def _tops(root: Frame, rank: dict[Box, int]) -> dict[Hashable, int]:
+    """The first row of each place in the source. A small branch or loop counts as one place."""
+    rows: dict[Hashable, list[int]] = defaultdict(list)
+    waiting = list(root.children)
+    while waiting:
+        item = waiting.pop()
+        boxes = item.boxes if isinstance(item, Frame) else [item]
+        if item.nodes and boxes:
+            place = (
+                min(node.location for node in item.nodes),
+                isinstance(item, Frame) and item.kind != "kernel",
+            )
+            rows[place] += [rank[box] for box in boxes]
+        if isinstance(item, Frame) and (not item.nodes or len(boxes) > SMALL_REGION):
+            waiting += item.children
+    return {place: min(its) for place, its in rows.items()}
+
+
+def _longest_rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The most pairs that rise in both their numbers."""
+    tails: list[tuple[int, int]] = []
+    """For each length, the lowest end of such a chain so far."""
+    before: dict[tuple[int, int], tuple[int, int] | None] = {}
+    for pair in sorted(set(pairs), key=lambda pair: (pair[0], -pair[1])):
+        length = bisect.bisect_left(tails, pair[1], key=lambda tail: tail[1])
+        before[pair] = tails[length - 1] if length else None
+        if length == len(tails) or tails[length][1] > pair[1]:
+            tails[length : length + 1] = [pair]
+    chain = tails[-1:]
+    while chain and (earlier := before[chain[-1]]):
+        chain.append(earlier)
+    return chain[::-1]

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from refrt.ir import ListType, Program, Value
+from refrt.ir import ListType, Value
 from refrt.ops.control import Call
+from refrt.ops.layout import Size
 from refrt.ops.marks import Mark
 from refrt.runtime.scheduler import size_in_bytes
 from refrt_viz import style, wording
+from refrt_viz.diagram import Box, Diagram, Saved
 from refrt_viz.markup import cell, table, text
 
 FEW = 16
-"""Up to this many saved values are listed one by one."""
+"""Up to this many saved values are known by their numbers."""
+MOST_LINES = 3
+"""For one box. If it saves more kinds of value than this, one line stands for them all."""
+BAR_WIDTH, CHANNEL = 36, 44
+"""In points. A channel is the room for wires on one side of the saved values."""
 
 
 def storage(value: Value) -> Value:
@@ -29,9 +35,15 @@ def storage(value: Value) -> Value:
     return inner if inner.producer else storage(node.operands[body.arguments.index(inner)])
 
 
+def is_size(value: Value) -> bool:
+    """The length of an axis that only the run knows. These are many, and cost nothing."""
+    producer = storage(value).producer
+    return producer is not None and isinstance(producer.op, Size)
+
+
 def held(values: Iterable[Value]) -> list[Value]:
     """The memory that saving these keeps alive. Arguments are alive anyway."""
-    return [value for value in dict.fromkeys(map(storage, values)) if value.producer]
+    return [value for value in dict.fromkeys(map(storage, values)) if value.producer and not is_size(value)]
 
 
 def size_text(values: list[Value]) -> str:
@@ -41,50 +53,114 @@ def size_text(values: list[Value]) -> str:
     return f"{size} × ?" if values and all(is_open) else f"{size} + ?" if any(is_open) else size
 
 
-def saved_table(forward: Program) -> str:
-    saved = forward.results("saved")
-    lines = _one_by_one(forward) if len(saved) <= FEW else _by_kind(saved)
-    rows = [cell(text("saved for backward", style.PURPLE, 11, bold=True), colspan=4)]
-    rows += [
-        cell(text(first, style.PURPLE, bold=True), align="right")
-        + cell(text(name), align="left")
-        + cell(text(type, style.MUTED), align="left")
-        + cell(text(size), align="right")
-        for first, name, type, size in lines
-    ]
-    rows.append(cell(text(f"{size_text(held(saved))} in all", bold=True), colspan=4, align="right"))
-    look = {"style": "rounded", "color": style.PURPLE, "bgcolor": style.PURPLE_WASH}
-    return table(rows, border=1, cellborder=0, cellpadding=3, cellspacing=2, **look)
+def note(saved: Sequence[Value]) -> str:
+    """What the joint view says below, about sizes that only the run knows."""
+    lines = []
+    if "?" in size_text(held(saved)):
+        lines.append("In a figure with a ?, a list counts as one item and an unknown size as 1.")
+    if sizes := sum(map(is_size, saved)):
+        lines.append(f"Also saved, and not drawn: {wording.count_of(sizes, 'size')}.")
+    return "\n".join(lines)
 
 
-Line = tuple[str, str, str, str]
+def name_of(value: Value) -> str:
+    """The user's name for a value, or else the op that made it."""
+    node = value.producer
+    if value.name or node is None:
+        return wording.inside_layer(value.name, "") or "input"
+    return f"inside {node.name}" if node.regions and value is not node.results[0] else f"({node.name})"
 
 
-def _one_by_one(forward: Program) -> list[Line]:
-    lines, numbers = [], dict[Value, int]()
-    roles = dict(zip(forward.body.arguments, forward.argument_roles))
-    for number, value in enumerate(forward.results("saved"), 1):
-        first = numbers.setdefault(storage(value), number)
-        size = roles.get(storage(value)) or (size_text([value]) if first == number else f"as #{first}")
-        lines.append((f"#{number}", _name(value), str(value.type), size))
+def badge(values: Sequence[Saved], verb: str, are_numbered: bool) -> list[str]:
+    """The lines on a box that saves or reads these, in a picture that shows only one of the programs."""
+    values = sorted(dict.fromkeys(values), key=lambda one: one.number)
+    tensors = [one for one in values if not is_size(one.value)]
+    if len(tensors) > MOST_LINES:
+        parts = [f"{len(tensors):,} values"]
+    elif verb == "saves":
+        parts = [f"#{number}" for number, _ in tensors]
+    else:
+        parts = [f"#{number} " * are_numbered + name_of(value) for number, value in tensors]
+    parts += [wording.count_of(len(values) - len(tensors), "size")] * (len(values) > len(tensors))
+    lines = wording.wrapped([f"{verb} {part}" for part in parts[:1]] + parts[1:])
+    if verb == "saves" and (memory := held(one.value for one in values)):
+        lines[-1] += f"  {size_text(memory)}"
     return lines
 
 
-def _by_kind(saved: list[Value]) -> list[Line]:
-    """Values from the same place in numbered Layers share a line. The costliest come first."""
-    kinds: dict[tuple[str, str], list[Value]] = defaultdict(list)
-    for memory, value in {storage(value): value for value in saved[::-1]}.items():
-        if memory.producer:
-            layer = re.sub(r"(?<![^._])\d+\b", "*", memory.producer.location.layer)
-            layer = layer if len(layer) < 36 else f"…{layer[-34:]}"
-            kinds[f"{layer}  {_name(value)}".strip(), str(value.type)].append(memory)
-    ranked = sorted(kinds.items(), key=lambda kind: -sum(map(size_in_bytes, kind[1])))
-    if rest := [value for _, values in ranked[FEW:] for value in values]:
-        ranked[FEW:] = [(("others", ""), rest)]
-    return [(f"{len(values)} ×", name, type, size_text(values)) for (name, type), values in ranked]
+class Line(NamedTuple):
+    """One of those that stand between the programs in the joint view."""
+
+    saver: Box
+    readers: list[Box]
+    name: str
+    type: str
+    memory: list[Value]
+    """What it keeps alive, and no earlier line does."""
+    why_free: str
+    """Said in place of a size if there is no such memory."""
 
 
-def _name(value: Value) -> str:
-    return (
-        wording.inside_layer(value.name, "") or f"({value.producer.name if value.producer else 'argument'})"
-    )
+def lines_between(forward: Diagram, backward: Diagram) -> list[Line]:
+    readers: dict[int, list[Box]] = defaultdict(list)
+    for box in backward.root.boxes:
+        for inner in box.hidden.boxes if box.hidden else [box]:
+            for one in inner.reads_of_one_copy:
+                readers[one.number].append(box)
+    lines, counted = [], set[Value]()
+    for box in forward.root.boxes:
+        for name, type, group in _kinds(box):
+            memory = [value for value in held(one.value for one in group) if value not in counted]
+            counted.update(memory)
+            its_readers = dict.fromkeys(reader for one in group for reader in readers[one.number])
+            why_free = "shared" if storage(group[0].value).producer else "input"
+            lines.append(Line(box, list(its_readers), name, type, memory, why_free))
+    return lines
+
+
+def _kinds(box: Box) -> list[tuple[str, str, list[Saved]]]:
+    """What a box saves, with a name and a type. The same result of each copy of a repeat is one kind."""
+    values = [one for one in dict.fromkeys(box.saves) if not is_size(one.value)]
+    kinds: dict[object, list[Saved]] = defaultdict(list)
+    for one in values:
+        node = one.value.producer
+        kinds[node and (node.name, node.results.index(one.value)), one.value.type].append(one)
+    if len(kinds) > (1 if box.hidden else MOST_LINES):
+        return [(f"{len(values):,} values", "", values)]
+    return [
+        (f"{len(group):,} × " * (len(group) > 1) + name_of(group[0].value), str(group[0].value.type), group)
+        for group in kinds.values()
+    ]
+
+
+class Column:
+    """Writes lines as tables of one width, with a bar for each line's share of the memory."""
+
+    def __init__(self, lines: Sequence[Line]) -> None:
+        self.most = max((sum(map(size_in_bytes, line.memory)) for line in lines), default=0)
+        self.words_width = max((wording.width(f"{x.name}  {x.type}", 5.5) for x in lines), default=0) + 8
+        self.size_width = max([36, *(wording.width(size_text(x.memory), 5.5) for x in lines)]) + 4
+        self.total = size_text([value for line in lines for value in line.memory])
+
+    def heading(self) -> str:
+        width = self.words_width + self.size_width + BAR_WIDTH + 2 * CHANNEL
+        title = cell(text("saved for backward", style.PURPLE, 14, bold=True), width=round(width))
+        return table([title, cell(text(f"{self.total} in all", style.PURPLE))])
+
+    def table(self, lines: Sequence[Line]) -> str:
+        look = {"style": "rounded", "color": style.PURPLE, "bgcolor": style.PURPLE_WASH}
+        rows = (cell(table([self.cells(line)]), port=number) for number, line in enumerate(lines))
+        return table(rows, border=1, cellborder=0, cellpadding=2, **look)
+
+    def cells(self, line: Line) -> str:
+        words = text(line.name) + text(line.type and f"  {line.type}", style.MUTED)
+        size = text(size_text(line.memory), style.PURPLE) if line.memory else text(line.why_free, style.MUTED)
+        length = round(BAR_WIDTH * sum(map(size_in_bytes, line.memory)) / (self.most or 1))
+        bar = table([cell(bgcolor=style.PURPLE, width=length, height=8)], cellpadding=0, align="left",
+                    fixedsize="true", width=length, height=8) if length > 1 else ""  # fmt: skip
+        return (
+            cell(words, align="left", width=round(self.words_width))
+            + cell(size, align="right", width=round(self.size_width))
+            + cell(width=3)
+            + cell(bar, align="left", width=BAR_WIDTH + 4)
+        )

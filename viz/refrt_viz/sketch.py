@@ -13,21 +13,33 @@ from collections.abc import Sequence
 from refrt.ir import Node, Program, Region, Value
 from refrt.ir.printer import Names
 from refrt.ops.control import Composite, If, PyLayer, While
+from refrt.ops.layout import Size
 from refrt.ops.marks import Identity
 from refrt.passes.fusion import Fused
 from refrt_viz import wording
 from refrt_viz.diagram import Box, Diagram, Frame, Item, Row, Saved, Wire
+from refrt_viz.saved import storage
 from refrt_viz.wording import constant_of, constant_text
 
 MOST_RESULT_ROWS = 6
 
 
 class Sketch:
-    """`prefix` starts every id, so that two diagrams can share a picture."""
+    """`prefix` starts every id, so that two diagrams can share a picture.
+
+    `forward` is the program that saved values for this one, if it is known.
+    """
 
     opens_kernels = True
 
-    def __init__(self, program: Program, title: str, prefix: str = "a", shows_gradients: bool = True) -> None:
+    def __init__(
+        self,
+        program: Program,
+        title: str,
+        prefix: str = "a",
+        shows_gradients: bool = True,
+        forward: Program | None = None,
+    ) -> None:
         self.program, self.wires = program, list[Wire]()
         self.prefix, self.serial = prefix, dict[Item, int]()
         """The order in which boxes and frames were made. What is inside a frame comes after it."""
@@ -36,9 +48,10 @@ class Sketch:
         self.made_by: dict[Value, Box] = {}
         self.outer: dict[Value, Value] = {}
         """For a region's argument or its node's result, the value that it stands for."""
-        self.parameters = set(program.arguments("parameter"))
-        self.saved_arguments = _numbered(program.arguments("saved"))
-        self.saved_results = _numbered(program.results("saved"))
+        self.parameters = {*program.arguments("parameter"), *(forward or program).arguments("parameter")}
+        origins = forward.results("saved") if forward else program.arguments("saved")
+        self.saved_arguments = dict(zip(program.arguments("saved"), _numbered(origins)))
+        self.saved_results = {one.value: one for one in _numbered(program.results("saved"))}
         read = {operand for node in program.body.nodes for operand in node.operands}
         self.only_saved = set(self.saved_results).difference(
             read, program.results("output"), program.results("state")
@@ -89,6 +102,9 @@ class Sketch:
         """Draw a node, and return the box at which it starts."""
         match node.op:
             case Identity():  # It only gives a value a gradient of its own.
+                self.outer[node.results[0]] = self.resolved(node.operands[0])
+                return None
+            case Size() if node.results[0] in self.only_saved:  # They would trail the program in hundreds.
                 self.outer[node.results[0]] = self.resolved(node.operands[0])
                 return None
             case If():
@@ -220,18 +236,22 @@ class Sketch:
 
     def feed(self, box: Box, values: Sequence[Value], names_constants: bool = True) -> None:
         """Wire values to a box, or write them on it."""
+        saved_parameters = []
         for value in map(self.resolved, values):
             if value in self.made_by:
                 self.wires.append(Wire(self.made_by[value], box, self.wire_kind(value), value))
             elif value in self.saved_arguments:
-                box.reads.append(self.saved_arguments[value])
+                if (origin := storage(self.saved_arguments[value].value)) in self.parameters:
+                    saved_parameters.append(origin)
+                else:
+                    box.reads.append(self.saved_arguments[value])
             elif value in self.parameters:
                 box.parameters.append(value)
             elif names_constants:
                 box.rows.append(
                     Row("note", f"{'from' if box.kind == 'carried' else '='} {constant_text(value)}")
                 )
-        box.rows += wording.parameter_rows(box.parameters, box.layer)
+        box.rows += wording.parameter_rows(box.parameters + saved_parameters, box.layer)
 
     def wire_kind(self, value: Value) -> str:
         return "no_grad" if self.shows_gradients and value.stop_gradient else "data"
@@ -267,8 +287,8 @@ class Sketch:
 _UNNAMED = {"output": "output", "state": "new state", "gradient": "gradient", "presence": "has gradient"}
 
 
-def _numbered(values: Sequence[Value]) -> dict[Value, Saved]:
-    return {value: Saved(number, value) for number, value in enumerate(values, 1)}
+def _numbered(values: Sequence[Value]) -> list[Saved]:
+    return [Saved(number, value) for number, value in enumerate(values, 1)]
 
 
 def _condition(node: Node, *keywords: str) -> str:

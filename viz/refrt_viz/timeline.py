@@ -90,8 +90,6 @@ class Step:
     branch: int | None = None
     after: list[Step] = field(default_factory=list)
     """The step before it on its branch, and those of other branches that it waits for."""
-    peers: list[Step] = field(default_factory=list, repr=False)
-    """The steps, itself included, that start after one fork and end before one join."""
 
 
 def _branch_out(steps: list[Step], diagram: Diagram) -> None:
@@ -113,18 +111,36 @@ def _branch_out(steps: list[Step], diagram: Diagram) -> None:
             piece = outer, step.stretches
     for run in runs:
         step_of = {step.item: step for step in run}
-        tails: list[Step | None] = [None] * MOST_BRANCHES
-        ends: dict[Step | None, int] = {None: 0}
-        earlier: dict[Step, set[Step]] = {}
+        needs: dict[Step, list[Step]] = {}
         for step in run:
             assert isinstance(step.item, Box)
             sources = dict.fromkeys(step_of.get(wire.source) for wire in incoming[step.item])
-            needs = [need for need in sources if need and need in ends]
-            ready = max((ends[need] for need in needs), default=0)
-            # As on the GPU: take the branch on which it can start soonest, as if every step took as long.
-            start, _, step.branch = min((max(ready, ends[t]), t not in needs, k) for k, t in enumerate(tails))
-            step.peers = run
-            waits = list(dict.fromkeys(filter(None, [tails[step.branch], *needs])))
-            implied = set[Step]().union(*(earlier[wait] for wait in waits))
-            step.after = [wait for wait in waits if wait not in implied]
-            earlier[step], ends[step], tails[step.branch] = implied.union(waits), start + 1, step
+            needs[step] = [need for need in sources if need and need in needs]
+        _assign_branches(needs)
+
+
+def _assign_branches(needs: dict[Step, list[Step]]) -> None:
+    """The longest chain is the trunk. Any other step takes the branch on which it can start soonest."""
+    trunk = _longest_chain(needs)
+    tails: list[Step | None] = [None] * MOST_BRANCHES
+    ends: dict[Step | None, int] = {None: 0}
+    earlier: dict[Step, set[Step]] = {}
+    for step, its in needs.items():
+        ready = max((ends[need] for need in its), default=0)
+        choices = [0] if step in trunk else range(1, MOST_BRANCHES)
+        start, _, step.branch = min((max(ready, ends[tails[k]]), tails[k] not in its, k) for k in choices)
+        waits = list(dict.fromkeys(filter(None, [tails[step.branch], *its])))
+        implied = set[Step]().union(*(earlier[wait] for wait in waits))
+        step.after = [wait for wait in waits if wait not in implied]
+        earlier[step], ends[step], tails[step.branch] = implied.union(waits), start + 1, step
+
+
+def _longest_chain(needs: dict[Step, list[Step]]) -> set[Step]:
+    lengths: dict[Step, int] = {}
+    for step, its in needs.items():
+        lengths[step] = 1 + max(map(lengths.__getitem__, its), default=0)
+    chain, candidates = set(), list(needs)
+    while candidates:
+        chain.add(step := max(candidates, key=lengths.__getitem__))
+        candidates = needs[step]
+    return chain

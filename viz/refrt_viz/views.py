@@ -34,11 +34,10 @@ class View:
     """A list has room for more lines than a graph has for boxes, and shows every repeat."""
 
     def structured(self, focus: str | None = None, repeats: bool = True) -> View:
-        diagrams = [structured(one, focus, repeats and not self.is_list) for one in self.diagrams]
-        return replace(self, diagrams=diagrams)
+        return replace(self, diagrams=structured(self.diagrams, focus, repeats and not self.is_list))
 
-    def fold(self, diagram: Diagram, depth: int | None = None, opened: Frame | None = None) -> Diagram:
-        return fold(diagram, depth, opened, budget=SMALL if self.is_list else BUDGET)
+    def fold(self, depth: int | None = None, opened: Frame | None = None) -> list[Diagram]:
+        return fold(self.diagrams, depth, opened, budget=SMALL if self.is_list else BUDGET)
 
 
 def draw(
@@ -52,6 +51,7 @@ def draw(
     colour_by: Mapping[Node, float] | None = None,
     colour_label: str = "value",
     combine: Callable[[list[float]], float] = max,
+    names: Sequence[str] = (),
     timeout: float = TIMEOUT,
 ) -> Picture:
     """Draw a program, or what `lower()` returns. The picture shows in a notebook, and has `.save(path)`.
@@ -62,6 +62,7 @@ def draw(
     focus:     draw only one Layer, such as "encoder.layers.3", or a range of ops, such as "101-200".
     repeats:   with False, a large program shows every copy of a repeated block.
     colour_by: a number for some of the nodes. A box that stands for several shows what `combine` gives.
+    names:     what the titles call `subject` and, in a diff, `against`.
     timeout:   the seconds that Graphviz may take when the picture is rendered.
     """
     view = view or ("forward" if against is None else "diff")
@@ -76,11 +77,16 @@ def draw(
         raise ValueError('the "diff" view, and no other, needs a second program as `against`')
     if depth is not None and depth < 0:
         raise ValueError(f"depth must be 0 or more, not {depth}")
-    whole = _SINGLE[view](subject) if against is None else diff_view(against, subject)
+    if isinstance(names, str) or len(names) not in (0, 1 if against is None else 2):
+        raise ValueError("`names` is a list with one name for each program")
+    if against is None:
+        whole = _SINGLE[view](subject, names[0] if names else name_of(subject))
+    else:
+        whole = diff_view(against, subject, names[::-1] or ("before", "after"))
     shown = whole.structured(focus, repeats)
     if focus is not None and not any(diagram.root.children for diagram in shown.diagrams):
         raise NothingToDraw(f"nothing is in {focus!r}. {_focus_advice(whole)}")
-    diagrams = [shown.fold(diagram, depth) for diagram in shown.diagrams]
+    diagrams = shown.fold(depth)
     heat = None if colour_by is None else Heat(colour_by, colour_label, combine)
     if heat and colour_by and all(heat.of(box) is None for one in whole.diagrams for box in one.root.boxes):
         raise ValueError(
@@ -96,47 +102,50 @@ def _focus_advice(view: View) -> str:
     return f"A focus is {examples}a range of ops within 1-{max((box.number for box in boxes), default=0)}."
 
 
-def program_view(program: Program, title: str) -> View:
-    diagram = Sketch(program, title).diagram()
-    if len(program.results("saved")) > saved.FEW:  # They would be on every box. The joint view has them.
+def program_view(program: Program, title: str, forward: Program | None = None) -> View:
+    """`forward` is given with a backward program."""
+    diagram = Sketch(program, title, forward=forward).diagram()
+    are_few = len(program.results("saved") + program.arguments("saved")) <= saved.FEW
+    if not are_few:  # They would be on every box. The joint view has them.
         for box in diagram.root.boxes:
             box.saves = []
-    return View([diagram], lambda diagrams, heat: Drawing(diagrams, heat).source())
+    return View([diagram], lambda diagrams, heat: Drawing(diagrams, heat, are_few).apart())
 
 
-def forward_view(subject: Lowered | Program) -> View:
+def forward_view(subject: Lowered | Program, name: str = "") -> View:
     program = _forward(subject)
-    return program_view(program, program.name if program is subject else _title(subject, "forward"))
+    return program_view(program, name if program is subject else _title(name, "forward"))
 
 
-def backward_view(subject: Lowered | Program) -> View:
+def backward_view(subject: Lowered | Program, name: str = "") -> View:
     lowered = _lowered(subject)
-    return program_view(_backward(lowered), _title(lowered, "backward"))
+    return program_view(_backward(lowered), _title(name, "backward"), lowered.forward)
 
 
-def joint_view(subject: Lowered | Program) -> View:
+def joint_view(subject: Lowered | Program, name: str = "") -> View:
     lowered = _lowered(subject)
-    backward = Sketch(_backward(lowered), "backward ↑", "b").diagram()
-    diagrams = [Sketch(lowered.forward, "forward ↓").diagram(), replace(backward, is_upward=True)]
-    between = saved.saved_table(lowered.forward)
-    return View(diagrams, lambda diagrams, heat: Drawing(diagrams, heat).source(between=between))
+    forward = Sketch(lowered.forward, _title(name, "forward ↓")).diagram()
+    backward = Sketch(_backward(lowered), "backward ↑", "b", forward=lowered.forward).diagram()
+    note = saved.note(lowered.forward.results("saved"))
+    diagrams = [forward, replace(backward, is_upward=True)]
+    return View(diagrams, lambda diagrams, heat: Drawing(diagrams, heat, False).side_by_side(note))
 
 
-def pylayer_view(subject: Lowered | Program) -> View:
+def pylayer_view(subject: Lowered | Program, name: str = "") -> View:
     found = prunings(split(_lowered(subject).traced)[0])
     if not found:
-        raise NothingToDraw(f"{_forward(subject).name} calls no PyLayer.")
+        raise NothingToDraw(f"{name or 'The program'} calls no PyLayer.")
     diagrams = [diagram for pruning in found for diagram in pruning]
     note = (
         "The backward program already has its own copy of the backward region,\n"
         "so a dropped operand still gets its gradient."
     )
-    return View(diagrams, lambda diagrams, heat: Drawing(diagrams, heat).source(note, columns=2))
+    return View(diagrams, lambda diagrams, heat: Drawing(diagrams, heat).apart(note))
 
 
-def schedule_view(subject: Lowered | Program, title: str = "") -> View:
+def schedule_view(subject: Lowered | Program, name: str = "") -> View:
     program = subject.stages["fused"] if isinstance(subject, Lowered) else subject
-    timeline = Timeline(program, title or _title(subject, "schedule"))
+    timeline = Timeline(program, _title(name, "schedule"))
     note = (
         "A captured stretch is replayed with one call. Steps on different branches may overlap on a GPU.\n"
         "Live memory holds the values made so far and still needed. An unknown size or length counts as 1."
@@ -157,10 +166,10 @@ def diff_view(
     )
     counts = mark_differences(old, new)
     note = ", ".join(f"{counts[mark]:,} {mark}" for mark in style.SIGNS if counts[mark]) or "No differences."
-    return View([old, new], lambda diagrams, heat: Drawing(diagrams, heat, is_comparison=True).source(note))
+    return View([old, new], lambda diagrams, heat: Drawing(diagrams, heat).side_by_side(note))
 
 
-_SINGLE: dict[str, Callable[[Lowered | Program], View]] = {
+_SINGLE: dict[str, Callable[[Lowered | Program, str], View]] = {
     "forward": forward_view,
     "backward": backward_view,
     "joint": joint_view,
@@ -178,8 +187,8 @@ def name_of(subject: Lowered | Program) -> str:
     return subject.traced.name if owner is None else type(owner).__name__
 
 
-def _title(subject: Lowered | Program, view: str) -> str:
-    return view if name_of(subject) in ("", "forward") else f"{name_of(subject)}: {view}"
+def _title(name: str, view: str) -> str:
+    return view if name in ("", "forward") else f"{name}: {view}"
 
 
 def _forward(subject: Lowered | Program) -> Program:

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -65,6 +66,11 @@ def shortened(text: str, width: int = WIDTH + 10) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
+def width(words: str, per_letter: float) -> float:
+    """An estimate, in points."""
+    return per_letter * sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in words)
+
+
 def settings(node: Node) -> dict[str, str]:
     """Files hold floats in single precision, so further digits are noise."""
     values = node.op.attributes.items()
@@ -79,7 +85,9 @@ def unusual_settings(node: Node) -> list[str]:
         parts = value if isinstance(value, tuple) and value else (value,)
         return value is False or all(print_attribute(part) == defaults.get(key) for part in parts)
 
-    unusual = (key for key, value in node.op.attributes.items() if not is_usual(key, value))
+    # The result's type says what a `shape` would.
+    attributes = {key: value for key, value in node.op.attributes.items() if key != "shape"}
+    unusual = (key for key, value in attributes.items() if not is_usual(key, value))
     return [shortened(texts[key]) for key in unusual if texts[key] != f"{key}={defaults.get(key)}"]
 
 
@@ -103,7 +111,15 @@ def parameter_rows(parameters: Sequence[Value], layer: str) -> list[Row]:
 
 
 def inside_layer(name: str, layer: str) -> str:
-    return name.removeprefix("self.").removeprefix(f"{layer}.") if layer else name.removeprefix("self.")
+    name = re.sub(r"_deepcopy_\d+", "", name).removeprefix("self.")  # Exporting from Paddle adds the first.
+    return name.removeprefix(f"{layer}.") if layer else name
+
+
+def span(first: str, last: str) -> str:
+    """`blocks.0` and `blocks.11` give `blocks.0–11`."""
+    a, b = (re.fullmatch(r"(.*?)(\d*)", title) for title in (first, last))
+    is_numbered = a and b and a[1] == b[1] and a[2] and b[2]
+    return first if first == last else f"{first}–{b[2]}" if b and is_numbered else f"{first} … {last}"
 
 
 def layer_title(path: str, parent: str) -> str:

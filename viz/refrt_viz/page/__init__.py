@@ -96,14 +96,17 @@ def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
             group, name, about, sheets_of(view, BOXES_IN_FULL if program else BOXES_IN_BRIEF), text
         )
 
+    subject = views.name_of(lowered)
     about = "What a call runs, in the user's own ops."
-    yield section("Programs", "forward", about, views.forward_view(lowered), lowered.forward)
+    yield section("Programs", "forward", about, views.forward_view(lowered, subject), lowered.forward)
     fused = {"forward": lowered.stages["fused"]}
     if lowered.backward is not None:
         fused["backward"] = optimise(lowered.backward)["fused"]
         about = "It reads saved values and the outputs' gradients. A loop's gradient is a reversed loop."
-        yield section("Programs", "backward", about, views.backward_view(lowered), lowered.backward)
-        about = "A saved value has the same number on both sides. Its memory is held until backward has run."
+        yield section("Programs", "backward", about, views.backward_view(lowered, subject), lowered.backward)
+        about = (
+            "Each op stands beside its gradient. What is saved between them is held until backward has run."
+        )
         yield section("Programs", "joint", about, views.joint_view(lowered))
     if any(node.name == "pylayer" for node in lowered.forward.body.walk()):
         about = "Once the backward program exists, a PyLayer can lose what its forward has no use for."
@@ -111,8 +114,8 @@ def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
 
     for name, program in fused.items():
         about = f"The fused {name} program in the order in which it runs."
-        title = f"{name} schedule"
-        yield section("Run", title.removeprefix("forward "), about, views.schedule_view(program, title))
+        title = f"{name} schedule".removeprefix("forward ")
+        yield section("Run", title, about, views.schedule_view(program, name))
     about = "The Numba source of each launch. Launches with equal text share one compiled kernel."
     yield Section("Run", "kernels", about, text=kernels.listing(fused, origins))
 

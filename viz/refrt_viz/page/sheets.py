@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 
 from refrt_viz.diagram import Box, Diagram, Item, within
@@ -37,9 +37,9 @@ class Sheet:
 def sheets_of(view: View, most_boxes: int) -> list[Sheet]:
     """The whole view, the same with everything folded, and then the inside of each folded box."""
     view = view.structured()
-    whole = [view.fold(diagram) for diagram in view.diagrams]
+    whole = view.fold()
     sheets = [Sheet("whole", view.write(whole, None), whole)]
-    closed = [view.fold(diagram, 0) for diagram in view.diagrams]
+    closed = view.fold(0)
     if (source := view.write(closed, None)) != sheets[0].source:
         sheets.append(Sheet("folded", source, closed))
 
@@ -49,7 +49,7 @@ def sheets_of(view: View, most_boxes: int) -> list[Sheet]:
         for box in shown.root.boxes:
             if box.hidden and most_boxes > 0:
                 part = excerpt(diagram, set(box.hidden.boxes).__contains__)
-                inside = view.fold(part, opened=box.hidden)
+                (inside,) = replace(view, diagrams=[part]).fold(opened=box.hidden)
                 sheets.append(Sheet(box.title, view.write([inside], None), [inside]))
                 waiting.append((part, inside))
                 most_boxes -= len(inside.root.boxes)
