@@ -12,12 +12,11 @@ import numpy as np
 
 from refrt.oracle.backend import TIMEOUT, Backend, Unsupported, fitted
 from refrt.oracle.checking import Checker, running
-from refrt.oracle.draw import Scope
+from refrt.oracle.draw import Scale, Scope
 from refrt.oracle.generation import ATTEMPTS, HEADER, STRUCTURES, Generated, Writer
 from refrt.oracle.recipes import RECIPES
 
-VARIANTS = {"small": (2, 3, 4, 5), "odd": (1, 3, 17, 33), "empty": (0, 0, 3)}
-"""The sizes that each variant draws from."""
+VARIANTS = {"small": Scale((2, 3, 4, 5)), "odd": Scale((1, 3, 17, 33)), "empty": Scale((0, 0, 3))}
 SPECIAL_VALUES = 0.0, 1e-30, -1e-9, 0.5, -0.5, 1, -1, 1.5, 2.5, -3, 40, -120, 1e30, np.inf, -np.inf, np.nan
 _UNARY = (
     "abs", "sign", "floor", "ceil", "round", "exp", "expm1", "log", "log1p", "sqrt", "asin", "acos", "atan",

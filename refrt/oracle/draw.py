@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from refrt.core import Tensor
 
 T = TypeVar("T")
-SIZES = 1, 2, 3, 3, 4, 4, 5, 7, 8, 9, 16, 17, 33
-MAX_ELEMENTS = 3000
+
+
+class Scale(NamedTuple):
+    """How large a program's tensors are."""
+
+    sizes: Sequence[int]
+    """Of an axis."""
+    elements: range = range(3001)
+    """Of a tensor that starts a computation. Later ones may have fewer."""
 
 
 class Scope:
     """The variables of a program that is being written, with the values that they have when it runs."""
 
-    def __init__(self, seed: Any, dtype: str, sizes: Sequence[int] = SIZES) -> None:
-        self.random, self.dtype, self.sizes = random.Random(seed), dtype, sizes
+    def __init__(self, seed: Any, dtype: str, scale: Scale, layouts: Sequence[str] = ()) -> None:
+        self.random, self.dtype, self.scale = random.Random(seed), dtype, scale
+        self.layouts = layouts
+        """The ways in which an operand may be a view of its input: `transpose` and `slice`."""
         self.numbers = np.random.default_rng(self.random.getrandbits(64))
         self.values: dict[str, Tensor] = {}
         self.inputs: dict[str, np.ndarray] = {}
@@ -37,22 +47,51 @@ class Scope:
 
 
 class Draw:
-    """Each method gives a piece of source text. `x` is the operand that the others are chosen to suit."""
+    """Each method gives a piece of source text. `x` is the operand that the others are chosen to suit.
 
-    def __init__(self, scope: Scope) -> None:
-        self.scope, self.dtype = scope, repr(scope.dtype)
+    With `follows`, `x` has to be that variable.
+    """
+
+    def __init__(self, scope: Scope, follows: str | None = None) -> None:
+        self.scope, self.dtype, self.follows = scope, repr(scope.dtype), follows
         self.between = scope.random.randint
 
     def pick(self, *options: T) -> T:
         return self.scope.random.choice(options)
 
     def size(self) -> int:
-        return self.pick(*self.scope.sizes)
+        return self.pick(*self.scope.scale.sizes)
+
+    def instead_of(self, axis: int) -> int:
+        """A size for an axis of `x` with which it would still be of the program's scale."""
+        rest = math.prod(self.shape) // max(self.shape[axis], 1)
+        sizes, elements = self.scope.scale
+        return self.pick(*(size for size in sizes if size * rest < elements.stop))
 
     def new(self, *shape: int, scale: float = 1.0) -> str:
-        return self.scope.input(
-            np.asarray(self.scope.numbers.standard_normal(shape) * scale, self.scope.dtype)
-        )
+        if math.prod(shape) > 4 * self.scope.scale.elements.stop:
+            raise ValueError("too large")
+        numbers = self.scope.numbers.standard_normal(shape) * scale
+        return self.scope.input(np.asarray(numbers, self.scope.dtype))
+
+    def laid_out(self, *shape: int, scale: float = 1.0) -> str:
+        """A new operand, which may be a view whose elements are not in order, or not next to each other."""
+        layout, rank = self.pick(None, None, None, *self.scope.layouts), len(shape)
+        if layout == "transpose" and rank > 1:
+            order = self.permutation(rank)
+            stored = self.new(*(shape[order.index(axis)] for axis in range(rank)), scale=scale)
+            return f"{stored}.transpose({order})"
+        if layout == "slice" and rank > 0:
+            axis, start, step = self.between(0, rank - 1), self.between(1, 3), self.pick(1, 1, 2)
+            stop = start + step * shape[axis]
+            stored = self.new(*shape[:axis], stop + 1, *shape[axis + 1 :], scale=scale)
+            return f"{stored}[{':, ' * axis}{start}:{stop}{':2' * (step > 1)}]"
+        return self.new(*shape, scale=scale)
+
+    def permutation(self, rank: int) -> list[int]:
+        """One that moves something."""
+        order = self.scope.random.sample(range(rank), rank)
+        return order[::-1] if order == sorted(order) else order
 
     def indices(self, limit: int, *shape: int) -> str:
         return self.scope.input(np.asarray(self.scope.numbers.integers(0, limit, shape)))
@@ -64,16 +103,22 @@ class Draw:
 
     def ranked(self, *ranks: int) -> str:
         """Choose `x`, with one of these ranks."""
-        name, rank = self.existing(lambda shape: len(shape) in ranks), self.pick(*ranks)
-        while name is None:
-            shape = [self.size() for _ in range(rank)]
-            name = self.new(*shape) if np.prod(shape) <= MAX_ELEMENTS else None
-        self.x = name
-        return name
+        if self.follows and len(self.scope.shape(self.follows)) not in ranks:
+            raise ValueError("the wrong rank")
+        old = self.follows or self.existing(lambda shape: len(shape) in ranks)
+        self.x = old or self.new(*self.first_shape(ranks))
+        return self.x
+
+    def first_shape(self, ranks: Sequence[int]) -> list[int]:
+        for _ in range(200):
+            shape = [self.size() for _ in range(self.pick(*ranks))]
+            if math.prod(shape) in self.scope.scale.elements:
+                return shape
+        raise ValueError("no shape of this rank has the scale")
 
     @cached_property
     def x(self) -> str:
-        return self.ranked(0, 1, 1, 2, 2, 2, 2, 3, 3, 4)
+        return self.ranked(0, 1, 2, 2, 2, 2, 3, 3, 3, 4)
 
     @property
     def row(self) -> str:
@@ -108,15 +153,33 @@ class Draw:
     def same(self) -> str:
         """Another operand of the shape of `x`."""
         old = self.existing(lambda shape: shape == self.shape)
-        return old if old and old != self.x else self.new(*self.shape)
+        return old if old and old != self.x else self.laid_out(*self.shape)
+
+    @property
+    def stretched(self) -> str:
+        """An operand that broadcasts with `x`, in one of the ways that kernels treat differently."""
+        shape, axis = self.shape, self.axis % len(self.shape)
+        only_one = [size if k == axis else 1 for k, size in enumerate(shape)]
+        some = [self.pick(size, 1) for size in shape]
+        if self.between(1, 5) == 1:  # Then `x` is stretched too.
+            some = [self.pick(2, 3, 5), *some] if 1 not in shape else self.widened(some)
+            return self.laid_out(*some)
+        other = self.pick(shape[-1:], [*shape[:-1], 1], self.along(1), self.along(1), only_one, some)
+        while other[:1] == [1] and self.pick(True, False):
+            del other[0]
+        return self.laid_out(*other)
+
+    def widened(self, shape: list[int]) -> list[int]:
+        """Longer wherever `x` has size 1."""
+        return [self.pick(2, 3, 5) if own == 1 else size for own, size in zip(self.shape, shape)]
 
     @property
     def y(self) -> str:
-        """An operand that broadcasts with `x`."""
-        if self.scope.random.random() < 0.5:
-            return self.same
-        shape = [self.pick(size, size, 1) if size != 1 else self.pick(1, 1, 3) for size in self.shape]
-        return self.new(*shape[self.between(0, len(shape)) :])
+        return self.stretched if self.shape and self.between(1, 4) > 1 else self.same
+
+    def both(self, template: str) -> str:
+        """`template` with `x` and `y`, in either order."""
+        return template.format(*[self.x, self.y][:: self.pick(1, -1)])
 
     @property
     def number(self) -> float:

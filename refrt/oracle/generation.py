@@ -8,8 +8,10 @@ whose nodes have lines to be blamed on.
 from __future__ import annotations
 
 import linecache
+import math
+import random
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,13 +23,23 @@ from refrt.ir import Program
 from refrt.jit import StaticFunction
 from refrt.jit.input_spec import InputSpec
 from refrt.oracle.case import Case
-from refrt.oracle.draw import MAX_ELEMENTS, SIZES, Draw, Scope
-from refrt.oracle.recipes import COMMON, RECIPES, Recipe
+from refrt.oracle.draw import Draw, Scale, Scope
+from refrt.oracle.recipes import MOTIFS, RECIPES, Recipe
 
 DTYPES = "float32", "float32", "float32", "float32", "float64"
 LARGEST = 100
 STRUCTURES = "if", "while", "list", "pylayer"
+LAYOUTS = "transpose", "slice"
 ATTEMPTS = 30
+SCALES = {
+    Scale((1, 2, 3, 3, 4, 4, 5, 7, 8, 9, 16, 17, 33)): 48,
+    Scale((0, 0, 0, 1, 3, 4)): 10,
+    # Just past a vector or a tile, so that there are whole ones and a remainder.
+    Scale((1, 2, 3, 6, 7, 13, 19, 32, 37, 64, 67, 131), range(500, 12_000)): 30,
+    # Enough to be cut into blocks, and to be shared among threads.
+    Scale((1, 2, 3, 5, 14, 29, 70, 97, 259, 401, 1031, 8209), range(16_000, 70_000)): 12,
+}
+"""With the percentage of programs that have each."""
 
 HEADER = "import refrt as paddle\nimport refrt.nn.functional as F\n"
 PYLAYER = """
@@ -76,18 +88,19 @@ class Generated:
 
 def generate(seed: int, dtypes: Sequence[str] = DTYPES, without: Collection[str] = ()) -> Generated:
     """Equal arguments give equal programs. `without` names recipes and structures to leave out."""
-    writer = Writer(Scope(seed, dtypes[seed % len(dtypes)]), without)
-    random = writer.scope.random
-    if random.random() < 0.1:
-        writer.scope.sizes = (*SIZES, 0, 0, 0, 0)
-    writer.block(random.randint(2, 6))
-    return writer.finish(f"seed {seed}", has_unknown_sizes=random.random() < 0.15)
+    chance = random.Random(f"program {seed}")
+    (scale,) = chance.choices(list(SCALES), list(SCALES.values()))
+    layouts = [name for name in LAYOUTS if name not in without]
+    writer = Writer(Scope(seed, dtypes[seed % len(dtypes)], scale, layouts), without)
+    writer.block(chance.randint(1, 4))
+    return writer.finish(f"seed {seed}", has_unknown_sizes=chance.random() < 0.15)
 
 
 class Writer:
     def __init__(self, scope: Scope, without: Collection[str] = ()) -> None:
         self.scope, self.random, self.without = scope, scope.random, without
-        self.recipes = [name for name in (*RECIPES, *COMMON * 5) if name not in without]
+        motifs = ([[name for name in group if name not in without] for group in one] for one in MOTIFS)
+        self.motifs = [list(filter(None, motif)) for motif in motifs if any(motif)]
         self.lines: list[str] = []
         self.depth, self.count = 0, 0
         self.module: dict[str, Any] = {}
@@ -105,17 +118,16 @@ class Writer:
     def write(self, line: str) -> None:
         self.lines.append("    " * self.depth + line)
 
-    def assign(self, recipe: Recipe, name: str | None = None) -> str | None:
+    def assign(self, recipe: Recipe, name: str | None = None, follows: str | None = None) -> str | None:
         """Write `name = ...`, unless the recipe does not suit what it draws."""
         scope = self.scope
         try:
-            expression = recipe(Draw(scope))
+            expression = recipe(Draw(scope, follows))
             value = eval(expression, self.module, scope.values)
         except (ArithmeticError, IndexError, TypeError, ValueError):
             return None
         if name is None:
-            array = value.numpy()
-            if array.size > MAX_ELEMENTS or array.ndim > 4 or not (abs(array) <= LARGEST).all():
+            if not self.is_tame(value.numpy()):
                 return None
             name = self.fresh("v")
             scope.floats.append(name)
@@ -123,27 +135,37 @@ class Writer:
         self.write(f"{name} = {expression}")
         return name
 
-    def insist(self, recipe: Callable[[], Recipe]) -> str:
-        for _ in range(ATTEMPTS):
-            if name := self.assign(recipe()):
-                return name
-        return self.assign(lambda d: d.new(3)) or ""
+    def is_tame(self, array: np.ndarray) -> bool:
+        sizes, elements = self.scope.scale
+        fits = (0 not in sizes) <= array.size < elements.stop and array.ndim <= 4
+        return fits and bool((abs(array) <= LARGEST).all())
+
+    def insist(self, recipes: Sequence[Recipe], follows: str | None = None) -> str | None:
+        attempts = (self.assign(self.random.choice(recipes), follows=follows) for _ in range(ATTEMPTS))
+        return next(filter(None, attempts), None)
+
+    def motif(self) -> None:
+        last = None
+        for group in self.random.choice(self.motifs):
+            last = self.insist([RECIPES[name] for name in group], last) or last
+        if last is None:
+            self.assign(lambda d: d.new(3))
 
     def fresh(self, stem: str) -> str:
         self.count += 1
         return f"{stem}{self.count}"
 
-    def block(self, statements: int) -> None:
+    def block(self, parts: int) -> None:
         structures = [name for name in STRUCTURES if name not in self.without]
-        for _ in range(statements):
-            if structures and self.scope.floats and self.depth < 2 and self.random.random() < 0.2:
+        for _ in range(parts):
+            if structures and self.scope.floats and self.depth < 2 and self.random.random() < 0.3:
                 self.structure(self.random.choice(structures))
             else:
-                self.insist(lambda: RECIPES[self.random.choice(self.recipes)])
+                self.motif()
 
     def structure(self, kind: str) -> None:
         if kind == "pylayer":
-            self.insist(lambda: lambda d: f"Softened.apply({d.x}, {d.same})")
+            self.insist([lambda d: f"Softened.apply({d.x}, {d.same})"])
         elif kind == "if":
             self.branch(Draw(self.scope).x)
         else:
@@ -162,9 +184,10 @@ class Writer:
 
     def mix_into(self, name: str, anchor: str) -> None:
         """End a block by giving `name` the shape of `anchor`. The tanh keeps a loop from blowing up."""
-        self.block(self.random.randint(1, 2))
+        self.block(1)
         last = self.scope.floats[-1]
-        part = last if self.scope.shape(last) == self.scope.shape(anchor) else f"{last}.sum() * 0.02"
+        shape = self.scope.shape(last)
+        part = last if shape == self.scope.shape(anchor) else f"{last}.sum() / {1 + math.prod(shape)}"
         self.assign(lambda d: f"paddle.tanh({anchor} * 0.7 + {part})", name)
 
     def branch(self, anchor: str) -> None:

@@ -1,5 +1,6 @@
 """The generator, campaigns on each kind of executor, and the conformance suite."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import refrt as paddle
+from planted_faults import Fault, Planted, spoiled, without_last
 from refrt import oracle
 from refrt.ir import verify
 from refrt.ops import PRIMITIVES
@@ -18,6 +20,11 @@ from refrt.oracle.precision import Arithmetic
 @pytest.fixture
 def hasty(folder):
     return oracle.find_backend("hasty.py:Hasty")
+
+
+@functools.cache
+def case_of(seed):
+    return oracle.generate(seed).case
 
 
 def summary(campaign):
@@ -35,7 +42,7 @@ def test_a_seed_gives_the_same_program_in_another_process():
 
 
 def test_generated_programs_are_valid_and_varied():
-    cases = [oracle.generate(seed).case for seed in range(80)]
+    cases = [case_of(seed) for seed in range(60)]
     names = {node.name for case in cases for node in case.program.body.walk()}
     assert names >= {"if", "while", "pylayer", "list_append", "matmul", "where", "size"}
     shapes = {array.shape for case in cases for array in case.arrays}
@@ -43,6 +50,55 @@ def test_generated_programs_are_valid_and_varied():
     for case in cases:
         verify(case.program)
         assert all(np.isfinite(y).all() for y in oracle.Stepwise().run(case.program, case.arrays))
+
+
+def stretches(position, axis):
+    """This operand has several elements, and is stretched along this axis."""
+
+    def holds(node):
+        own, whole = node.operands[position].type, node.results[0].type
+        sizes = (1,) * (whole.rank - own.rank) + own.shape
+        return whole.rank >= -axis and sizes[axis] == 1 != whole.shape[axis] and own.size != 1
+
+    return holds
+
+
+def reads(name):
+    return lambda node: any(value.producer and value.producer.name == name for value in node.operands)
+
+
+def longest(node):
+    return max(size or 0 for value in node.operands for size in (0, *value.type.shape))
+
+
+CORNERS = {
+    **{
+        f"{op} stretches operand {position} along {axis}": (op, stretches(position, axis))
+        for op in ("add", "subtract", "multiply")
+        for position in (0, 1)
+        for axis in (-1, -2)
+    },
+    **{
+        f"{op} of {view}": (op, reads(view))
+        for op in ("add", "multiply", "matmul")
+        for view in ("transpose", "slice")
+    },
+    "add after matmul": ("add", reads("matmul")),
+    "multiply after conv2d": ("multiply", reads("conv2d")),
+    "matmul past a tile": ("matmul", lambda node: longest(node) > 64),
+    "a long sum": ("sum", lambda node: longest(node) > 64),
+    "add on threads": ("add", lambda node: (node.results[0].type.size or 0) > 16_000),
+}
+
+
+@pytest.mark.parametrize("corner", CORNERS)
+def test_the_default_campaign_finds_one_wrong_element_in_a_corner(corner):
+    op, holds = CORNERS[corner]
+    backend = Planted(Fault(None, op, "", spoiled(without_last), lambda backend, node: holds(node)))
+    cases = map(case_of, range(100))
+    cases = (c for c in cases if any(x.name == op and holds(x) for x in c.program.body.walk()))
+    options = {"every_node": False, "shrink": False, "isolate": False}
+    assert any(not oracle.check(case, backend=backend, **options).ok for case in cases)
 
 
 def test_duplicates_are_grouped(hasty):
