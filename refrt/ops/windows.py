@@ -155,6 +155,7 @@ class Conv2DTranspose(Convolution):
     def infer(self, dy: Type, w: Type, *sizes: Type) -> Type:
         self.check(dy, w)
         self.require_sizes(self.size, sizes)
+        self.require(all((size or 0) >= 0 for size in self.size), f"has more padding than pixels for {dy}")
         for a, b in zip(dy.shape[1:], (w.shape[0], *self.places(self.size, w.shape[2:]))):
             self.agree(a, b, dy, w)
         depth = w.shape[1]
