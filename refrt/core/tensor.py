@@ -249,8 +249,7 @@ class Tensor:
             raise TypeError("len() of a 0-d tensor")
         return self.shape[0].__index__()
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
 
 class Scalar(Tensor):

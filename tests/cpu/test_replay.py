@@ -36,6 +36,17 @@ def test_earlier_results_and_their_views_survive_later_calls():
     assert [set(view.tolist()) for view in kept] == [{2 * k} for k in range(12)]
 
 
+def test_a_result_that_is_kept_survives_while_the_others_of_its_call_are_used_again():
+    executable = Executable(program_of(lambda x, y: (x + x, y + y), normal(5000), normal(3)), "numba")
+    kept, addresses = [], set()
+    for k in range(12):
+        large, small = executable.run([normal(5000), np.full(3, k, np.float32)])
+        kept.append(small[1:] if k % 2 else small)
+        addresses |= {large.ctypes.data} if k > 4 else set()
+        del large, small
+    assert [array[-1] for array in kept] == [2 * k for k in range(12)] and len(addresses) == 1
+
+
 def test_results_that_were_dropped_are_used_again_within_a_budget(monkeypatch):
     x = normal(5000)
     double = compiled(lambda x: x + x, x)
@@ -46,7 +57,7 @@ def test_results_that_were_dropped_are_used_again_within_a_budget(monkeypatch):
     for function in (functions := [compiled(lambda x: x + x, x) for _ in range(9)]):
         for _ in range(5):
             function(x)
-    kept = sum(array.nbytes for shelf in outputs.Shelf.stocked for array in shelf.arrays)
+    kept = sum(shelf.nbytes * len(shelf.rows) for shelf in outputs.Shelf.stocked)
     assert functions and 0 < kept <= 4 * x.nbytes
 
 

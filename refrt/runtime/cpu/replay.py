@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import call
 
 import numpy as np
 
@@ -42,7 +41,7 @@ class CpuReplay:
         self.assembly = assembly = Assembly(plan)
         self.arguments, self.results, self.faults = plan.arguments, plan.results, plan.faults
         self.constants, self.tables = tuple(plan.constants.values()), tuple(assembly.tables)
-        self.allocators = [allocator(view) for view in plan.outputs]
+        self.allocate = allocator(plan.outputs)
         self.replay = machine_function("replay")
 
     def run(self, buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -51,7 +50,7 @@ class CpuReplay:
             workspace = _workspaces.pop()
         except IndexError:
             workspace = aligned_bytes(self.assembly.workspace_bytes)
-        arrays = (workspace, *self.constants, *buffers, *map(call, self.allocators), *self.tables)
+        arrays = (workspace, *self.constants, *buffers, *self.allocate(), *self.tables)
         outcome = self.replay(id(arrays), None)
         while outcome > 0:  # Python handles signals here.
             outcome = self.replay(id(arrays), outcome)

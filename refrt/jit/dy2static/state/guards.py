@@ -115,6 +115,8 @@ class Guards:
 
     def note_entry(self, owner: Any, key: Any, x: Any) -> None:
         """The trace read one attribute, item or variable of `owner`, which may be UNBOUND."""
+        if isinstance(owner, CONTAINERS) and self.has_contents(owner):
+            return
         expression, path = self.entry(owner, key)
         if x is UNBOUND and not isinstance(owner, dict):
             if hasattr(owner, "__dict__"):
@@ -207,7 +209,7 @@ class Guards:
         """`check(function, args, kwargs)` gives a `Miss`, or the values of these lists of expressions."""
         for cls, names in self._by_class.items():
             if len(names) > 1:
-                self.require(_all_separate(names), Miss(f"each {cls.__name__}", "a separate object"))
+                self.require(_all_separate(cls, names), Miss(f"each {cls.__name__}", "a separate object"))
         result = f"return [{', '.join(inputs)}], [{', '.join(parameters)}], [{', '.join(objects)}]"
         lost = self.code.constant(Miss("some attribute, item or variable", "there"))
         lines = ["try:", *(f"    {line}" for line in ("has_views = False", *self.code.lines, result))]
@@ -215,10 +217,12 @@ class Guards:
         return self.code.function("check", "function, args, kwargs", lines)
 
 
-def _all_separate(names: list[str]) -> str:
-    if len(names) > 4:
-        return f"len({{*map(id, ({', '.join(names)}))}}) == {len(names)}"
-    return " and ".join(f"{a} is not {b}" for a, b in itertools.combinations(names, 2))
+def _all_separate(cls: type, names: list[str]) -> str:
+    if len(names) <= 5:
+        return " and ".join(f"{a} is not {b}" for a, b in itertools.combinations(names, 2))
+    listed = ", ".join(names)
+    members = listed if cls.__hash__ is object.__hash__ else f"*map(id, ({listed}))"
+    return f"len({{{members}}}) == {len(names)}"
 
 
 def _same_array(a: np.ndarray, b: np.ndarray) -> bool:
