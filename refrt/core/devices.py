@@ -50,5 +50,10 @@ def to_device(buffer: Any, device: str) -> Any:
     return gpu().upload(buffer) if type(buffer) is np.ndarray else buffer
 
 
+def dense(buffer: Any) -> Any:
+    """Kernels take dense arrays, and `zeros` or a transpose is not one. It pays for what is read often."""
+    return buffer.copy() if type(buffer) is np.ndarray and not buffer.flags.c_contiguous else buffer
+
+
 def device_of(buffer: Any) -> str:
     return "cpu" if type(buffer) is np.ndarray else "gpu"

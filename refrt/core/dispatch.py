@@ -56,7 +56,7 @@ def constant(value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
         array = np.ndarray(value.shape, dtype, aligned_bytes(value.size * dtype.itemsize))
         array[...] = value
     else:
-        array = np.array(value, dtype)
+        array = np.array(value, dtype, order="C")
     if state.trace is not None:
         return state.trace.apply(Constant(array), ())
     return Tensor(array if settings.device == "cpu" else devices.to_device(array, settings.device))

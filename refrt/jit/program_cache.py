@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from refrt.core import Tensor
+from refrt.core import Tensor, devices
 from refrt.core.settings import settings
 from refrt.jit.dy2static.errors import ConversionError, refusal
 from refrt.jit.dy2static.state.guards import Miss
@@ -74,6 +74,9 @@ class ProgramCache:
         if type(found) is Miss:
             problem = f"Code that is not converted changed what this function reads: {found}."
             raise refusal(problem, "make that change outside the converted function", definition_of(function))
+        for tensor in inputs:
+            if tensor._track is None:  # Weights and masks come back, and need not be copied for every call.
+                tensor._data = devices.dense(tensor._data)
         entry = Entry(traced.check, traced.finish, PartialProgram(traced.program, backend, _device(inputs)))
         self.entries = [entry, *self.entries[: MAX_PROGRAMS - 1]]
         self._note(traced, miss)

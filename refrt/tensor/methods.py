@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from refrt.core import Parameter, Size, Tensor, assign, constant, state, view
+from refrt.core import Parameter, Size, Tensor, assign, constant, devices, state, view
 from refrt.core.dtypes import NAMES, as_dtype
 from refrt.core.grad_mode import GradMode
 from refrt.core.operators import cast
@@ -16,7 +18,7 @@ from refrt.ops.marks import DETACH
 from refrt.tensor import creation, random, shaping, subscript
 from refrt.tensor.places import Place, moved, place_of
 from refrt.tensor.products import matmul
-from refrt.tensor.sizes import Operand, Sizes, product, require_shape
+from refrt.tensor.sizes import Operand, Sizes, positions, product, require_matrices, require_shape
 
 PRINT_OPTIONS: dict[str, Any] = {"precision": 8, "threshold": 1000, "edgeitems": 3, "max_line_width": 80}
 _copies = itertools.count()
@@ -124,7 +126,7 @@ class Methods:
         new = creation.to_tensor(value, None if hasattr(value, "dtype") else self.dtype)
         require_shape(new.shape, self.shape, "the new value")
         with GradMode(False):
-            assign(self, new)
+            assign(self, Tensor(devices.dense(new._current()._data)))
 
     def copy_(self: Any, other: Tensor, blocking: bool = True) -> Tensor:
         self.set_value(shaping.expand_as(cast(other, self.dtype), self))
@@ -135,6 +137,17 @@ class Methods:
 
     def zero_(self: Any) -> Tensor:
         return self.fill_(0)
+
+    def fill_diagonal_(self: Any, value: Operand, offset: int = 0, wrap: bool = False) -> Tensor:
+        """With `wrap`, the diagonal of a tall matrix starts again after one row is skipped."""
+        require_matrices(self)
+        first, *others = (positions(size, axis, self.ndim) for axis, size in enumerate(self.shape))
+        first = first % (self.shape[1] + 1) if wrap else first
+        is_diagonal = functools.reduce(operator.and_, [other == first + offset for other in others])
+        return _refill(self, self.masked_fill(is_diagonal, value))
+
+    def bernoulli_(self: Any, p: Operand = 0.5) -> Tensor:
+        return _refill(self, random.bernoulli(self, p))
 
     def uniform_(self: Any, min: float = -1.0, max: float = 1.0) -> Tensor:
         return _refill(self, random.uniform(self.shape, self.dtype, min, max))

@@ -394,3 +394,9 @@ def test_variable_that_is_written_before_it_is_read(monkeypatch):
     mode = "off"
     converted(tensor(POS))
     assert mode == "on"
+
+
+def test_what_every_call_reads_is_dense_so_that_no_call_copies_it():
+    norm, mask, weight = paddle.nn.LayerNorm(3), paddle.ones([2, 3]), paddle.to_tensor(np.eye(3).T)
+    assert weight._data.flags.c_contiguous and norm.weight._data.flags.c_contiguous
+    assert to_static(lambda x: x * 2)(mask).tolist() == [[2, 2, 2]] * 2 and mask._data.flags.c_contiguous
