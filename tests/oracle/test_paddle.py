@@ -80,6 +80,20 @@ def test_onnxruntime():
     )
 
 
+@needs("paddle", "paddle2onnx", "onnxruntime")
+def test_loops_and_transposed_convolutions_survive_paddle2onnx():
+    def doubled(x, n):
+        for _ in range(n):
+            x = x * 2
+        return x
+
+    def widened(x):
+        return F.conv2d_transpose(x, x, stride=2, padding=1, output_padding=1)
+
+    cases = oracle.Case.of(doubled, X, np.array(3)), oracle.Case.of(widened, X[None, None])
+    assert [report.verdict for report in checked("onnxruntime", *cases)] == ["agrees"] * 2
+
+
 @needs("paddle")
 def test_shadow_inside_paddle(tmp_path):
     (script := tmp_path / "shadowed.py").write_text(SHADOWED)

@@ -138,6 +138,8 @@ class Emitter:
         return self.op("stack", type, self.combine(parts), axis=0)
 
     def copy(self, x: Term) -> Term:
+        if x.type == TensorType(BOOL, ()):  # paddle2onnx would give its `assign` an axis.
+            return self.op("logical_or", x.type, x, x)
         return self.op("assign_array" if isinstance(x.type, ListType) else "assign", x.type, x)
 
 

@@ -31,9 +31,12 @@ def conv2d(out: Emitter, op: Any, y: Type, x: Term, w: Term) -> Term:
 
 @writes(windows.Conv2DTranspose)
 def conv2d_transpose(out: Emitter, op: Any, y: Type, x: Term, w: Term, *unknown: Term) -> Term:
-    size = out.integers(sizes_of(op.size, unknown))
-    settings = {"dilations": op.dilations, "groups": op.groups, "output_padding": [], **_geometry(op)}
-    return out.op("conv2d_transpose", y, x, w, size, **settings)
+    size, extra = sizes_of(op.size, unknown), []
+    if not unknown and None not in w.type.shape[2:]:  # paddle2onnx ignores a size, but not a padding.
+        axes = zip(op.size, op.pads, w.type.shape[2:], op.dilations, op.strides)
+        size, extra = [], [(n + sum(pads) - (k - 1) * gap - 1) % stride for n, pads, k, gap, stride in axes]
+    settings = {"dilations": op.dilations, "groups": op.groups, "output_padding": extra, **_geometry(op)}
+    return out.op("conv2d_transpose", y, x, w, out.integers(size), **settings)
 
 
 @writes(windows.Conv2DFilter)
