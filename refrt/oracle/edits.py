@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refrt.ir import Node, Program, TensorType, Value, verify
+import refrt
+from refrt.ir import Node, Program, Region, TensorType, Value, verify
+from refrt.jit import StaticFunction
+from refrt.jit.input_spec import InputSpec
 from refrt.ops import layout, pointwise
 from refrt.ops.control import Call, Composite, If, While
 from refrt.oracle.case import Case
@@ -99,8 +103,10 @@ class Resizer(Editor):
             end = 1 + len(node.results)
             body = self.retyped(node, operands[1:end], operands[end:])
             return emit_while(builder, operands[0], operands[1:end], body).results
-        # Any other body may hold a size as a number, as a mean holds its divisor.
-        if isinstance(op, Composite) and all(map(_ignores_sizes, node.regions[0].walk())):
+        is_resized = [value.type for value in operands] != [value.type for value in node.operands]
+        if isinstance(op, Composite) and is_resized:
+            if not all(map(_ignores_sizes, node.regions[0].walk())):
+                return builder.inline(_traced_again(node, op, operands), operands)
             inputs = operands[: len(op.inputs)]
             return emit_call(builder, op, inputs, self.retyped(node, inputs, operands[len(inputs) :])).results
         return super().node(node, operands)
@@ -114,6 +120,28 @@ class Resizer(Editor):
             body.results = self.region(source, [*body.arguments, *outside])
         self.builder.follow(node)
         return body
+
+
+def _traced_again(node: Node, op: Composite, operands: Sequence[Value]) -> Region:
+    """A call on other sizes. The old body may hold a size as a number, as a mean holds its divisor."""
+    function = getattr(refrt.nn.functional, op.name, None) or getattr(refrt, op.name, None)
+    if function is None or len(operands) != len(op.inputs):
+        raise ValueError(f"{op.name} cannot be called again")
+    specs = [InputSpec(x.type.shape, x.type.dtype, stop_gradient=x.stop_gradient) for x in operands]
+    call = StaticFunction(partial(_call, function, op.inputs, dict(op.settings)))
+    try:
+        body = call.trace(*specs).traced.program.body
+    except (TypeError, IndexError) as error:
+        raise ValueError(f"{op.name} does not take these sizes") from error
+    if len(body.arguments) != len(operands) or [inner.op for inner in body.nodes] != [op]:
+        raise ValueError(f"{op.name} is another op on these sizes")
+    for inner in body.walk():
+        inner.location = node.location
+    return body
+
+
+def _call(function: Callable[..., Any], names: Sequence[str], settings: dict[str, Any], *tensors: Any) -> Any:
+    return function(**dict(zip(names, tensors)), **settings)
 
 
 def _ignores_sizes(node: Node) -> bool:

@@ -21,7 +21,7 @@ from refrt.oracle.truth import CloseCall
 from refrt.oracle.walking import Trail, Turn
 
 Verdict = Literal["agrees", "differs", "too close to call", "expected failure", "unsupported"]
-SHOWN_CALLS = 3
+SHOWN_CALLS, SHOWN_NUMBERS = 3, 32
 _UNPLACED = {
     False: "It did not fail that way again, so no node can be blamed. There may be a race.",
     True: "Only the original files fail. The same program passes in the ops that refrt writes.",
@@ -101,7 +101,8 @@ class Finding:
         if size <= 20:
             lines.append(_indented(str(program.with_body(_folded(program.body)))))
             for k, (value, array) in enumerate(zip(program.body.arguments, self.reproducer.arrays)):
-                lines.append(f"  input {k}{f' ({value.name})' * bool(value.name)} = {print_attribute(array)}")
+                numbers = print_attribute(array) if array.size <= SHOWN_NUMBERS else f"{array.size:,} numbers"
+                lines.append(f"  input {k}{f' ({value.name})' * bool(value.name)} = {numbers}")
         return "\n".join([*lines, _indented(self.failure.message)])
 
 

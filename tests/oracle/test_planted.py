@@ -56,6 +56,10 @@ def test_the_branch_and_iteration_are_named(name, inside):
     assert [{key: value for key, value in turn.items() if key != "line"} for turn in turns] == inside
 
 
+def test_a_function_whose_body_holds_a_size_is_cropped_too():
+    assert [array.shape for array in report_of("mean over n - 1").finding.reproducer.arrays] == [(2, 1)]
+
+
 def test_a_fusion_names_its_other_ops():
     assert report_of("three in a row").finding.title == "wrong value in sqrt, together with add, sum"
 
