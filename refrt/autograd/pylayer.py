@@ -10,7 +10,7 @@ from refrt.core.dispatch import tensor_on
 from refrt.core.grad_mode import GradMode
 from refrt.core.operators import cast
 from refrt.core.tape import FREED, Step, Track
-from refrt.ir import Type, join
+from refrt.ir import Type
 from refrt.ops.layout import Expand
 
 
@@ -116,7 +116,8 @@ def checked_gradients(layer: type, returned: Any, inputs: Sequence[Type]) -> lis
             gradients[position] = None
             continue
         gradients[position] = gradient = cast(gradient, wanted.dtype)
-        if join(gradient.type, wanted) not in (gradient.type, wanted):
+        sizes = zip(gradient.type.shape, wanted.shape)
+        if gradient.type.rank != wanted.rank or any(None not in (m, n) and m != n for m, n in sizes):
             raise ValueError(f"{name} returned a {gradient.type} gradient for input {position}, a {wanted}")
     return gradients
 

@@ -26,6 +26,24 @@ def test_a_branch_whose_arms_differ_in_size_after_a_list():
     assert oracle.check(function, X, X, np.array(2), gradients=False, isolate=False).verdict == "agrees"
 
 
+def test_a_pylayer_gradient_that_knows_other_sizes_than_its_input():
+    class Product(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x, y):
+            ctx.save_for_backward(x, y)
+            return x * y
+
+        @staticmethod
+        def backward(ctx, dz):
+            x, y = ctx.saved_tensor()
+            return dz * y, dz * x
+
+    specs = [paddle.static.InputSpec(shape) for shape in ([None, 3], [1, None])]
+    x, y = (paddle.to_tensor(row[None], stop_gradient=False) for row in X)
+    paddle.jit.to_static(lambda x, y: Product.apply(x, y), specs)(x, y).sum().backward()
+    np.testing.assert_array_equal([x.grad.numpy(), y.grad.numpy()], [y.numpy(), x.numpy()])
+
+
 def test_the_gpu_backend(gpu):
     report = oracle.check(lambda x: paddle.tanh(x * 2).sum(1), X, backend=oracle.Numba("gpu"), isolate=False)
     assert (report.verdict, report.backend.name) == ("agrees", "numba (gpu)")
