@@ -62,7 +62,7 @@ def test_joint_pairs_each_saved_value_and_adds_up_their_sizes(tiny):
     forward, backward = (diagram.root.boxes for diagram in views.joint_view(tiny).diagrams)
     saved = {one.number: one.value for box in forward for one in box.saves}
     read = {one.number: one.value for box in backward for one in box.reads}
-    assert sorted(read) == list(range(2, len(tiny.forward.results("saved")) + 1))  # The first is a weight.
+    assert sorted(read) == list(range(1, len(tiny.forward.results("saved"))))  # A weight has no number.
     assert all(saved[number].type == read[number].type for number in saved)
     assert "6.15 kB in all" in texts(draw(tiny, "joint"))  # Three f32[32,16], an i64 and a bool.
 

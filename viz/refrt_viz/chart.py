@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from refrt_viz import style, wording
 from refrt_viz.diagram import Box, Frame, Item
@@ -26,7 +26,7 @@ class Chart:
         self.peak = max((step.live_bytes or 0 for step in steps), default=0)
         self.names = (f"part{number}" for number in itertools.count())
 
-        branches = 1 + max((step.branch or 0 for step in steps), default=0)
+        branches = 1 + max((step.branch for step in steps), default=0)
         columns = {
             "stretch": 62,
             "op number": 30,
@@ -54,6 +54,7 @@ class Chart:
         for step in self.steps:
             self.line(step)
         self.branches()
+        self.shape(0, -LINE_HEIGHT * (len(self.steps) + 1), 1, 1, style="invis")  # Room above the note.
         self.graph.graph_attr["label"] = self.legend.label(note, self.scale.legend() if self.scale else "")
         return self.graph.source
 
@@ -72,19 +73,31 @@ class Chart:
 
     def branches(self) -> None:
         """Like a commit graph: the first branch is the trunk, which the others leave and rejoin."""
-        working = [step for step in self.steps if step.branch is not None]
-        tracks = [[(0.0, self.y[working[0]]), (0.0, self.y[working[-1]])]] if working else []
-        for step in working:
-            x, y = BRANCH_WIDTH * (step.branch or 0), self.y[step]
-            for earlier in step.after:
-                lane = BRANCH_WIDTH * (earlier.branch or 0)
-                tracks.append([(lane, self.y[earlier]), (lane, y + LINE_HEIGHT), (x, y)])
+        runs = dict.fromkeys(step.run for step in self.steps if step.run)
+        tracks = [track for run in runs for track in self.tracks(run)]
+        if heights := [y for track in tracks for _, y in track]:
+            tracks.append([(0, max(heights)), (0, min(heights))])
         left = self.left["branch"] + 3.5
         for track in tracks:
             # A Bezier curve whose control points are its ends is a straight line.
             points = [track[0], *(point for a, b in itertools.pairwise(track) for point in (a, b, b))]
             pos = " ".join(f"{left + x:.1f},{y:.1f}" for x, y in points)
             self.graph.edge("part0", "part0", pos=pos, color=style.BLUE, arrowhead="none")
+
+    def tracks(self, run: Sequence[Step]) -> Iterator[list[tuple[float, float]]]:
+        """A fork starts at the step that it waits for, and a join ends at the step that waits for it."""
+        top, bottom = self.y[run[0]], self.y[run[-1]]
+        awaited = {earlier for step in run for earlier in step.after}
+        for step in run:
+            x, y = BRANCH_WIDTH * step.branch, self.y[step]
+            yield [(x, y), (x, y)] if step.after or not x else [(0, top + LINE_HEIGHT / 2), (x, top), (x, y)]
+            if x and step not in awaited:
+                yield [(x, y), (x, bottom), (0, bottom - LINE_HEIGHT / 2)]
+            for earlier in step.after:
+                lane, start = BRANCH_WIDTH * earlier.branch, self.y[earlier]
+                is_free = not any(other.branch == step.branch and y < self.y[other] < start for other in run)
+                turn = (x, start - LINE_HEIGHT) if lane < x and is_free else (lane, y + LINE_HEIGHT)
+                yield [(lane, start), turn, (x, y)]
 
     def line(self, step: Step) -> None:
         item, y, left = step.item, self.y[step], self.left["op number"]
@@ -110,7 +123,7 @@ class Chart:
             self.column(
                 "priority", y, text(shown, ink if any(priorities) else muted, 9, bold=any(priorities))
             )
-        if step.branch is not None:
+        if step.run:
             x = self.left["branch"] + BRANCH_WIDTH * step.branch
             self.shape(x, y, 7, 7, shape="circle", color=style.BLUE, fillcolor=style.BLUE)
         if step.live_bytes is not None:

@@ -11,6 +11,7 @@ import graphviz
 from refrt_viz import saved, style, wording
 from refrt_viz.diagram import Box, Diagram, Frame, Row, Saved, Wire
 from refrt_viz.heat import Heat, Scale
+from refrt_viz.junctions import with_junctions
 from refrt_viz.legend import Legend
 from refrt_viz.markup import cell, label, table, text, tooltip
 from refrt_viz.ranks import ends, level_ranks, ranks
@@ -32,7 +33,11 @@ class Drawing:
     def __init__(
         self, diagrams: Sequence[Diagram], heat: Heat | None = None, are_numbered: bool = True
     ) -> None:
-        self.diagrams, self.are_numbered, self.legend = diagrams, are_numbered, Legend()
+        self.diagrams, self.are_numbered, self.legend = (
+            list(map(with_junctions, diagrams)),
+            are_numbered,
+            Legend(),
+        )
         self.graph = new_graph(compound="true", nodesep="0.22", ranksep="0.28", labelloc="b")
         self.bridges = graphviz.Digraph()
         """They are written last, since naming a box before its frame does would take it out of the frame."""
@@ -115,7 +120,9 @@ class Drawing:
             attributes = self.stroke(wire) | (
                 {"minlen": str(length)} if length > 0 else {"constraint": "false"}
             )
-            if upper is not wire.source:
+            if wire.target.kind == "junction":
+                attributes["dir"] = "none"
+            elif upper is not wire.source:
                 attributes["dir"] = "back"
             if wire.into in frames:
                 attributes["lhead" if upper is wire.source else "ltail"] = f"cluster_{wire.into}"
@@ -142,6 +149,8 @@ class Drawing:
         for child in frame.children:
             if isinstance(child, Frame):
                 self.frame(graph, child, frame.layer or layer)
+            elif child.kind == "junction":
+                graph.node(child.id, shape="point", width="0.06", color=style.LINE)
             else:
                 self.box(graph, child, frame.layer or layer)
         parent.subgraph(graph)

@@ -3,7 +3,7 @@
 It is run as a script, so that it starts without NumPy or refrt. It reads a format and a list of
 DOT texts, and writes a list of files.
 
-Two things are done between layout and rendering, since `dot` does them badly: it runs wires through
+Some things are done between layout and rendering, since `dot` does them badly: it runs wires through
 the titles of frames, and it would tear two programs apart to shorten the wires from one to the other.
 """
 
@@ -19,7 +19,7 @@ from pygraphviz import AGraph, Node
 
 Point = tuple[float, float]
 """In points, with y growing upwards."""
-ARROW, CLEARANCE = 6, 4
+ARROW, CLEARANCE, FRAME_MARGIN = 6, 4, 8
 
 
 class Rectangle(NamedTuple):
@@ -38,6 +38,7 @@ def render(source: str, format: str) -> bytes:
             graph.delete_edge(*edge)
         graph = AGraph(string=graph.draw(format="dot", prog="dot").decode())
         move_titles(graph)
+        level_headings(graph)
         for (tail, head, _), look in zip(bridges, looks):
             add_bridge(graph, tail, head, look)
     return graph.draw(format=format, prog="nop2")
@@ -59,6 +60,16 @@ def move_titles(graph: AGraph) -> None:
             key=lambda shift: sum(-CLEARANCE < at - start - shift < length + CLEARANCE for at in crossings),
         )
         attributes["lp"] = f"{x + shift},{y}"
+
+
+def level_headings(graph: AGraph) -> None:
+    """Panels that stand side by side have their headings at the height of the highest."""
+    panels = [frame.graph_attr for frame in graph.subgraphs() if frame.graph_attr.get("lp")]
+    if graph.graph_attr.get("newrank") and panels:
+        tops = [_point(panel["lp"])[1] + 36 * float(panel["lheight"]) for panel in panels]
+        for panel, top in zip(panels, tops):
+            x, y = _point(panel["lp"])
+            panel["lp"] = f"{x},{y + max(tops) - top}"
 
 
 def add_bridge(graph: AGraph, tail: str, head: str, look: dict[str, str]) -> None:
@@ -83,12 +94,12 @@ def _way_out(graph: AGraph, box: Node, side: int) -> list[Point]:
     panel = next(frame for frame in graph.subgraphs() if frame.name.startswith("cluster") and box in frame)
     own, bounds, (x, y) = _rectangle(box), _bounds(panel), _point(box.attr["pos"])
     start, end = (own.right, bounds.right) if side > 0 else (own.left, bounds.left)
-    places = ((node, _point(node.attr["pos"])) for node in panel.nodes() if node.attr["style"] != "invis")
+    places = ((node, _point(node.attr["pos"])) for node in panel.nodes() if node.attr["shape"] != "point")
     in_the_way = [_rectangle(node) for node, (at, level) in places if level == y and (at - x) * side > 0]
     if not in_the_way:
         return [(start, y), (start, y), (end, y), (end, y)]
-    x, y = start - 14 * side, min(one.bottom for one in [own, *in_the_way]) - 2 - CLEARANCE * len(in_the_way)
-    y = min(y, own.bottom - ARROW - CLEARANCE)
+    lowest = min(one.bottom for one in [own, *in_the_way])
+    x, y = start - 14 * side, lowest - FRAME_MARGIN - 2 - 3 * min(len(in_the_way), 3)
     return [(x, own.bottom), (x, y), (x, y), (start, y), (start, y), (end, y), (end, y)]
 
 

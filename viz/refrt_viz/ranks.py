@@ -15,6 +15,7 @@ from refrt_viz.diagram import Box, Diagram, Frame, Item, Wire
 
 SMALL_REGION = 12
 """In boxes."""
+_STAY_ON_TOP = "input", "test", "carried", "junction"
 
 
 def ends(wire: Wire, is_upward: bool) -> tuple[Box, Box]:
@@ -48,7 +49,7 @@ def ranks(diagram: Diagram) -> dict[Box, int]:
             for other in below[child]:
                 rank[other] = max(rank[other], rank[child] + heights[child])
         for child in order[::-1]:  # What could run early, such as a weight's reshape, sinks to its users.
-            if rank[child] == 0 and below[child] and child.kind not in ("input", "test", "carried"):
+            if rank[child] == 0 and below[child] and child.kind not in _STAY_ON_TOP:
                 rank[child] = max(0, min(rank[other] for other in below[child]) - heights[child])
         return max((rank[child] + heights[child] for child in order), default=1)
 

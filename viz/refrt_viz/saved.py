@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -65,6 +65,8 @@ def note(saved: Sequence[Value]) -> str:
 
 def name_of(value: Value) -> str:
     """The user's name for a value, or else the op that made it."""
+    if not value.name and value.producer and isinstance(value.producer.op, Mark):
+        return name_of(value.producer.operands[0])
     node = value.producer
     if value.name or node is None:
         return wording.inside_layer(value.name, "") or "input"
@@ -80,7 +82,8 @@ def badge(values: Sequence[Saved], verb: str, are_numbered: bool) -> list[str]:
     elif verb == "saves":
         parts = [f"#{number}" for number, _ in tensors]
     else:
-        parts = [f"#{number} " * are_numbered + name_of(value) for number, value in tensors]
+        names = Counter(f"#{number} " * are_numbered + name_of(value) for number, value in tensors)
+        parts = [f"{count} × " * (count > 1) + name for name, count in names.items()]
     parts += [wording.count_of(len(values) - len(tensors), "size")] * (len(values) > len(tensors))
     lines = wording.wrapped([f"{verb} {part}" for part in parts[:1]] + parts[1:])
     if verb == "saves" and (memory := held(one.value for one in values)):

@@ -50,13 +50,18 @@ class Sketch:
         """For a region's argument or its node's result, the value that it stands for."""
         self.parameters = {*program.arguments("parameter"), *(forward or program).arguments("parameter")}
         origins = forward.results("saved") if forward else program.arguments("saved")
-        self.saved_arguments = dict(zip(program.arguments("saved"), _numbered(origins)))
-        self.saved_results = {one.value: one for one in _numbered(program.results("saved"))}
+        self.saved_arguments = dict(zip(program.arguments("saved"), self.numbered(origins)))
+        self.saved_results = {one.value: one for one in self.numbered(program.results("saved"))}
         read = {operand for node in program.body.nodes for operand in node.operands}
         self.only_saved = set(self.saved_results).difference(
             read, program.results("output"), program.results("state")
         )
         self.shows_gradients = shows_gradients and any(not x.stop_gradient for x in program.body.arguments)
+
+    def numbered(self, values: Sequence[Value]) -> list[Saved]:
+        """Parameters go by their names, so they use up no number."""
+        numbers = itertools.count(1)
+        return [Saved(0 if storage(value) in self.parameters else next(numbers), value) for value in values]
 
     def diagram(self) -> Diagram:
         program, root = self.program, self.root
@@ -285,10 +290,6 @@ class Sketch:
 
 
 _UNNAMED = {"output": "output", "state": "new state", "gradient": "gradient", "presence": "has gradient"}
-
-
-def _numbered(values: Sequence[Value]) -> list[Saved]:
-    return [Saved(number, value) for number, value in enumerate(values, 1)]
 
 
 def _condition(node: Node, *keywords: str) -> str:

@@ -87,7 +87,9 @@ class Step:
     reason: str
     """Why a captured stretch has to end here, if it does."""
     caption: str = ""
-    branch: int | None = None
+    run: tuple[Step, ...] = field(default=(), repr=False)
+    """The steps that it may overlap with, and itself. A heading has none."""
+    branch: int = 0
     after: list[Step] = field(default_factory=list)
     """The step before it on its branch, and those of other branches that it waits for."""
 
@@ -109,11 +111,12 @@ def _branch_out(steps: list[Step], diagram: Diagram) -> None:
         else:
             runs.append([step])
             piece = outer, step.stretches
-    for run in runs:
+    for run in map(tuple, runs):
         step_of = {step.item: step for step in run}
         needs: dict[Step, list[Step]] = {}
         for step in run:
             assert isinstance(step.item, Box)
+            step.run = run
             sources = dict.fromkeys(step_of.get(wire.source) for wire in incoming[step.item])
             needs[step] = [need for need in sources if need and need in needs]
         _assign_branches(needs)

@@ -105,9 +105,16 @@ def parameter_rows(parameters: Sequence[Value], layer: str) -> list[Row]:
         by_type[str(value.type)].append(inside_layer(value.name, layer) or "parameter")
     rows = []
     for type, names in by_type.items():
-        *first, last = wrapped(names)
+        *first, last = wrapped(_stemmed(names))
         rows += [*(Row("parameter", line) for line in first), Row("parameter", last, type)]
     return rows
+
+
+def _stemmed(names: list[str]) -> list[str]:
+    """`norm.w_0` and `norm.b_0` give `norm.w_0` and `b_0`."""
+    stem = names[0][: names[0].rfind(".") + 1]
+    is_shared = all(name.startswith(stem) for name in names)
+    return [names[0], *(name.removeprefix(stem) for name in names[1:])] if is_shared else names
 
 
 def inside_layer(name: str, layer: str) -> str:
@@ -123,17 +130,18 @@ def span(first: str, last: str) -> str:
 
 
 def layer_title(path: str, parent: str) -> str:
-    """A path from its parent's. An index alone says little, so it keeps the name of its container."""
-    if not parent or not path.startswith(f"{parent}."):
-        return "" if path == parent else path
-    rest = path[len(parent) + 1 :]
-    return f"{parent.rpartition('.')[2]}.{rest}" if re.match(r"\d", rest) else rest
+    """A path from where it leaves its parent's. An index alone says little, so it keeps its container."""
+    parts = path.split(".")
+    shared = len(os.path.commonprefix([parts, parent.split(".")]))
+    is_index = 0 < shared < len(parts) and parts[shared][:1].isdigit()
+    return ".".join(parts[shared - is_index :])
 
 
 def caption(box: Box, parent: str) -> str:
     """The name of an op's Layer, unless that only repeats the op's."""
     name = layer_title(box.layer, parent) if box.number else ""
-    return "" if name.lower() == box.title.replace("_", "") else name
+    op = box.title.removesuffix("_grad").replace("_", "")
+    return "" if re.fullmatch(rf"{re.escape(op)}(\dd)?", name.lower()) else name
 
 
 def whereabouts(node: Node) -> str:

@@ -41,7 +41,8 @@ def listing(programs: Mapping[str, Program], origins: Origins) -> str:
                 "CUDA, as a launch of its own": write_alone(launches[0].kernel, Hardware()).text,
             }
             parts.append(
-                f"<details><summary {origins.attribute(nodes)}>{_summary(launches, nodes)}</summary>"
+                ("<details open>" if len(parts) == 1 else "<details>")
+                + f"<summary {origins.attribute(nodes)}>{_summary(launches, nodes)}</summary>"
                 + "".join(f"<h3>{target}</h3><pre>{escape(source)}</pre>" for target, source in sides.items())
                 + "</details>"
             )
