@@ -1,13 +1,8 @@
-"""Redraws the pictures in docs/images: `python docs/gallery.py`.
+"""Redraws the pictures in docs/images: `python docs/gallery.py`."""
 
-With saved models as arguments, it also times the views of those, its own and a program of 10,000 ops.
-"""
-
-import os
-import sys
 from pathlib import Path
 
-from gallery_models import ResNet50, Transformer, long_chain
+from gallery_models import ResNet50, Transformer
 
 import refrt as paddle
 from refrt.examples.tiny import TinyNet
@@ -39,26 +34,7 @@ def gallery():
     }
     for name, picture in pictures.items():
         picture.save(IMAGES / f"{name}.svg")
-    return {"demo": tiny, "ResNet-50": resnet, "transformer": transformer}
-
-
-def time_views(name, lowered):
-    """Processor seconds from finished programs to SVG, Graphviz's process included."""
-    views = {view: (lowered, view, None) for view in ("forward", "backward", "joint", "schedule")}
-    views["diff"] = lowered.stages["fused"], "diff", lowered.traced
-    assert lowered.backward
-    seconds = []
-    for view, (subject, _, against) in views.items():
-        start = sum(os.times()[:4])
-        draw(subject, view, against=against).render("svg")
-        seconds.append(f"{view} {sum(os.times()[:4]) - start:.1f}")
-    print(f"{name}: {', '.join(seconds)}", flush=True)
 
 
 if __name__ == "__main__":
-    programs = gallery()
-    if sys.argv[1:]:
-        programs |= {Path(path).name: paddle.jit.load(path).lower() for path in sys.argv[1:]}
-        programs["10,000 ops"] = paddle.jit.to_static(long_chain).lower(paddle.static.InputSpec([4]))
-        for name, lowered in programs.items():
-            time_views(name, lowered)
+    gallery()
