@@ -87,6 +87,8 @@ def _slice(d: Draw) -> str:
 
 def _reshape(d: Draw) -> str:
     x, shape = d.x, d.shape
+    if 0 in shape:  # In a new shape it would mean "as before".
+        return f"{x}.flatten()"
     return f"{x}.reshape({d.pick([math.prod(shape)], shape[::-1], [math.prod(shape[:-1]), *shape[-1:]])})"
 
 
