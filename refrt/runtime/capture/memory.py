@@ -104,13 +104,13 @@ class MemoryPlanner:
         for slot, view in enumerate([*plan.constants, *plan.arguments, *plan.outputs], ARENA + 1):
             view.memory.slot = slot
         plan.results = [view.memory.slot for view in results]
-        plan.arena_bytes = _pack({memory: life for memory, life in lives.items() if memory.slot < 0})
+        plan.arena_bytes = pack({memory: life for memory, life in lives.items() if memory.slot < 0})
         for memory in self.moved:
             memory.moved_to = self.home(memory)
             memory.slot, memory.start = self.home(memory).slot, self.home(memory).start
 
 
-def _pack(lives: dict[Memory, list[int]]) -> int:
+def pack(lives: dict[Memory, list[int]]) -> int:
     """Put each block, in order of time, into the tightest gap between the living. Returns the peak."""
     living: list[tuple[int, int, int]] = []  # Start, end and time of last use, sorted.
     peak = 0
