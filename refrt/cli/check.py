@@ -49,28 +49,24 @@ def command(
 ) -> None:
     """Check a backend on TARGET: a saved model, or file.py:name with one --input per argument."""
     opened = open_target(target, specs)
-    case = _case(opened, npz, seed)
     with progress_bar() as bar, blamed_on_input(f"cannot check {target}"):
         bar.add_task("Checking", total=None)
-        report = oracle.check(case, **options)
+        report = oracle.check(_case(opened, npz, seed), **options)
     report.subject = target
     click.echo(report)
     write_json(json_file, report.to_json())
     if report.finding and folder:
         write_finding(report, folder)
     if report.verdict == "unsupported":
-        raise BadInput(f"nothing was checked, since {report.backend.name} does not support {target}.")
+        raise BadInput("nothing was checked.")
     sys.exit(0 if report.ok else DIFFERENCE_FOUND)
 
 
 def _case(target: Target, npz: str | None, seed: int) -> oracle.Case:
     if npz is None:
         return _with_random_inputs(target, seed)
-    if not (
-        target.specs
-        or target.is_saved
-        or getattr(getattr(target.static, "forward", target.static), "input_spec", None)
-    ):
+    declared = getattr(getattr(target.static, "forward", target.static), "input_spec", None)
+    if not (target.specs or target.is_saved or declared):
         target = replace(target, specs=_specs_in(npz))
     arrays = read_inputs(npz, target.inputs)
     with blamed_on_input(f"cannot convert {target.name} for the inputs in {npz}"):
@@ -99,6 +95,8 @@ def _with_random_inputs(target: Target, seed: int) -> oracle.Case:
             case = _called(target, [_random(rng, type, size, limit) for type in types])
             InOrder()(case.plain(Arithmetic()).program.body, case.arrays)
             return case
+        except FileNotFoundError:  # Other inputs would not bring the weights back.
+            raise
         except Exception as error:
             problems.append(error)
     raise BadInput(

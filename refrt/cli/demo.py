@@ -12,9 +12,9 @@ import numpy as np
 
 import refrt
 from refrt import nn
-from refrt.cli.errors import DIFFERENCE_FOUND, OutputFile
+from refrt.cli.errors import DIFFERENCE_FOUND
 from refrt.cli.explain import write_page
-from refrt.cli.options import device_option
+from refrt.cli.options import OutputFile, device_option
 from refrt.examples.tiny import TinyNet
 from refrt.ir import Program
 from refrt.jit import Lowered

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 import refrt_viz
-from refrt.cli.errors import BadInput, OutputFile, writing
-from refrt.cli.options import input_option
+from refrt.cli.errors import BadInput, writing
+from refrt.cli.options import OutputFile, Seconds, input_option
 from refrt.cli.target import Target, open_target
 from refrt.ir import Program
 from refrt.jit import Lowered
@@ -28,9 +28,7 @@ from refrt_viz.picture import FORMATS, TIMEOUT
 @click.option("--depth", type=click.IntRange(min=0), help="How many levels of Layers and regions to open.")
 @click.option("--focus", metavar="LAYER|FIRST-LAST", help="Draw only this Layer, or this range of ops.")
 @click.option("--repeats/--no-repeats", default=True, help="Draw repeated blocks once, with a count.")
-@click.option(
-    "--timeout", type=click.FloatRange(0, 86400, min_open=True), default=TIMEOUT, help="Seconds for layout."
-)
+@click.option("--timeout", type=Seconds(), default=TIMEOUT, help="Seconds for layout.")
 def command(
     target: str,
     specs: list[InputSpec],
@@ -53,8 +51,8 @@ def command(
     opened = open_target(target, specs)
     subject, earlier = _at_stage(opened, stage), None
     names = [f"{opened.title}: {stage}" if stage else opened.title]
-    if against is not None and against.isidentifier() and against in opened.lowered.stages:
-        earlier, names = opened.lowered.stages[against], [stage or "forward", against]
+    if against is not None and _is_stage(against, opened):
+        earlier, names = _at_stage(opened, against), [stage or "forward", against]
     elif against is not None:
         earlier, names = _at_stage(open_target(against, specs), stage), [target, against]
     try:
@@ -73,6 +71,12 @@ def command(
     except (refrt_viz.NothingToDraw, refrt_viz.LayoutError) as error:
         raise BadInput(str(error)) from error
     click.echo(f"Wrote {output}")
+
+
+def _is_stage(word: str, target: Target) -> bool:
+    """A word that names no file is taken for a stage, even if it is misspelt."""
+    is_file = Path(word).exists() or Path(f"{word}.json").exists()
+    return word.isidentifier() and (not is_file or word in target.lowered.stages)
 
 
 def _at_stage(target: Target, stage: str | None) -> Lowered | Program:

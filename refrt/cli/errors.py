@@ -33,7 +33,7 @@ def blamed_on_input(problem: str) -> Iterator[None]:
 
 def describe(error: BaseException) -> str:
     """An exception's own words, with the line of the user's script that it came from."""
-    text = "".join(traceback.format_exception_only(error)).rstrip()
+    text = "".join(traceback.format_exception_only(error)).rstrip().removeprefix(f"{type(error).__module__}.")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_script(frame.filename)]
     if not frames or '  File "' in text:
         return text
@@ -42,7 +42,7 @@ def describe(error: BaseException) -> str:
 
 def _is_script(file: str) -> bool:
     is_library = file.startswith(("<", os.path.dirname(os.__file__))) or "site-packages" in file
-    return is_users(file) and not is_library
+    return is_users(file) and file.endswith(".py") and not is_library
 
 
 @contextmanager
@@ -51,19 +51,3 @@ def writing(path: str | Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror or error}.") from error
-
-
-class OutputFile(click.Path):
-    """A file to write. A path that cannot work is refused before the command spends any time."""
-
-    def __init__(self) -> None:
-        super().__init__(dir_okay=False, writable=True, readable=False, path_type=Path)
-
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        path = Path(str(super().convert(value, param, ctx)))  # type: ignore[arg-type]
-        with writing(path):
-            if not path.parent.is_dir():
-                raise BadInput(f"cannot write {path}: there is no folder {path.parent}.")
-            if not path.exists() and not os.access(path.parent, os.W_OK):
-                raise BadInput(f"cannot write {path}: the folder {path.parent} is read-only.")
-        return path

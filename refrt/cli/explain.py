@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 import refrt_viz
-from refrt.cli.errors import BadInput, OutputFile, writing
-from refrt.cli.options import input_option
+from refrt.cli.errors import BadInput, writing
+from refrt.cli.options import OutputFile, input_option
 from refrt.cli.target import open_target
 from refrt.jit import Lowered
 from refrt.jit.input_spec import InputSpec

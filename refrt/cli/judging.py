@@ -17,8 +17,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import refrt_viz
 from refrt import oracle
-from refrt.cli.errors import BadInput, OutputFile, blamed_on_input, writing
-from refrt.cli.options import device_option
+from refrt.cli.errors import BadInput, blamed_on_input, writing
+from refrt.cli.options import NewFolder, OutputFile, Seconds, device_option
 from refrt.oracle.adapters.own import Numba
 from refrt.oracle.backend import TIMEOUT
 from refrt.oracle.precision import FORMATS
@@ -41,19 +41,13 @@ _OPTIONS = (
     click.option("--shrink/--no-shrink", default=True, help="Make reproducers minimal, by default."),
     click.option(
         "--timeout",
-        type=click.FloatRange(0, 86400, min_open=True),
+        type=Seconds(),
         default=TIMEOUT,
         show_default=True,
         help="Seconds before a run is called a hang.",
     ),
     click.option("--json", "json_file", type=OutputFile(), help="Write the report here as JSON."),
-    click.option(
-        "-o",
-        "--output",
-        "folder",
-        type=click.Path(file_okay=False, path_type=Path),
-        help="A new folder for reproducers and their pictures.",
-    ),
+    click.option("-o", "--output", "folder", type=NewFolder(), help="A new folder for the reproducers."),
 )
 
 
@@ -62,8 +56,6 @@ def judging_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_backend(name: str, template: str, device: str, precision: str | None, **others: Any) -> None:
-        if (folder := others["folder"]) and folder.exists() and any(folder.iterdir()):
-            raise BadInput(f"{folder} is not empty. Name a new folder.")
         command(backend=_backend(name, template, device, precision), **others)
 
     return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), with_backend)

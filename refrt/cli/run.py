@@ -11,8 +11,8 @@ import click
 import numpy as np
 
 import refrt
-from refrt.cli.errors import BadInput, OutputFile, blamed_on_input, writing
-from refrt.cli.options import device_option
+from refrt.cli.errors import BadInput, blamed_on_input, writing
+from refrt.cli.options import OutputFile, device_option
 from refrt.cli.target import open_model, read_inputs
 from refrt.formats.storing import replace_files
 from refrt.ir import TensorType, Type, Value

@@ -10,10 +10,11 @@ import click
 from refrt import oracle
 from refrt.cli.errors import BadInput, writing
 from refrt.cli.judging import progress_bar
+from refrt.cli.options import NewFolder
 
 
 @click.command("suite")
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", type=NewFolder())
 @click.option("--only", metavar="PATTERN", default="*", help="The cases to write, such as 'matmul-*'.")
 @click.option(
     "--dtype", type=click.Choice(["float16", "float32", "float64"]), default="float32", show_default=True

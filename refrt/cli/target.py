@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,15 +46,19 @@ class Target:
 
 
 def open_target(text: str, specs: Sequence[InputSpec] = ()) -> Target:
-    file, colon, name = text.rpartition(":")
-    if colon and file.endswith(".py"):
+    file, _, name = text.rpartition(":")
+    if name and file.endswith(".py"):
         return Target(text, jit.to_static(_find(Path(file), name)), specs)
-    if text.endswith(".py"):
-        raise BadInput(f"say which function or Layer in {text} you mean, as in {text}:name.")
+    if (script := text.removesuffix(":")).endswith(".py"):
+        raise BadInput(f"say which function or Layer in {script} you mean, as in {script}:name.")
+    if file and os.path.isfile(f"{file}.py"):
+        raise BadInput(f"name the file with its ending, as in {file}.py:{name}.")
     return open_model(text, specs)
 
 
 def open_model(text: str, specs: Sequence[InputSpec] = ()) -> Target:
+    if text.rpartition(":")[0].endswith(".py"):
+        raise BadInput(f"{text} is not a saved model. Save it first, with jit.save.")
     with blamed_on_input(f"cannot load {text}"):
         return Target(text, jit.load(text), specs, is_saved=True)
 

@@ -121,6 +121,10 @@ def find_backend(backend: Backend | type[Backend] | str) -> Backend:
         found = found()
     if not isinstance(found, Backend):
         raise ValueError(f"{backend!r} is no backend; derive it from refrt.oracle.Backend")
+    if type(found).run is Backend.run:
+        raise ValueError(f"{found.name} must define run(program, arrays)")
+    if isinstance(found.ops, str) or isinstance(found.dtypes, str):
+        raise ValueError(f"the ops and the dtypes of {found.name} must each be a list of names")
     for format in (found.precision, found.accumulator):
         if format not in FORMATS:
             raise ValueError(f"{found.name} computes in {format!r}, which is none of {', '.join(FORMATS)}")

@@ -12,6 +12,7 @@ import numpy as np
 from refrt.core import Tensor
 from refrt.ir import Builder, ListType, Node, Program, Region, TensorType, Value
 from refrt.jit import StaticFunction
+from refrt.jit.loading import LoadedMethod
 from refrt.ops import lists, pointwise
 from refrt.ops.control import Composite, If, While
 from refrt.ops.effects import Callback, Check
@@ -120,6 +121,8 @@ def _static(subject: Any) -> StaticFunction:
     if not callable(subject):
         raise TypeError(f"the oracle checks a function, a Layer or a Program, not a {type(subject).__name__}")
     function = getattr(subject, "forward", subject)
+    if isinstance(function, LoadedMethod):
+        function.method.require_weights()
     return function if isinstance(function, StaticFunction) else StaticFunction(function)
 
 

@@ -47,6 +47,13 @@ def test_a_command_on_a_saved_model(folder, mode, status):
     assert (result.exit_code, "wrong value in tanh" in result.output) == (status, bool(status))
 
 
+def test_a_model_without_its_weights_is_not_checked(folder):
+    paddle.jit.save(paddle.nn.Linear(4, 3), "net", [paddle.static.InputSpec([2, 4])])
+    (folder / "net.pdiparams").unlink()
+    result = run("check net --backend reference")
+    assert result.exit_code == 2 and "net.pdiparams is missing" in result.output
+
+
 def test_fuzz(folder):
     result = run("fuzz --backend hasty:Hasty --count 4 --json report.json -o found")
     assert result.exit_code == 1 and "--- Finding 1" in result.output
@@ -81,6 +88,8 @@ def test_suite(folder):
             "check net.py:model --input f32[?,3] --input f32[?,4] --backend reference",
             "does not run on random",
         ),
+        ("fuzz --backend reference -o net.py/found", "there is no folder net.py"),
+        ("fuzz --backend refrt.oracle:Backend", "must define run"),
         ("check missing --backend reference", "no saved model"),
         ("fuzz --backend reference --count 0", "--count"),
         ("fuzz --backend reference --jobs 2 --dask nowhere", "either --jobs or --dask"),
