@@ -6,13 +6,27 @@ import typing as _typing
 import numpy as _np
 from numpy import e, inf, nan, newaxis, pi
 
-from refrt import autograd, device, io, linalg, nn, optimizer, regularizer, tensor
+from refrt import (
+    amp,
+    autograd,
+    device,
+    distributed,
+    framework,
+    io,
+    linalg,
+    metric,
+    nn,
+    optimizer,
+    regularizer,
+    tensor,
+)
 from refrt.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from refrt.core import Tensor
 from refrt.core import dtypes as _dtypes
 from refrt.core.dtypes import get_default_dtype, set_default_dtype
-from refrt.core.random import seed
+from refrt.core.random import get_rng_state, seed, set_rng_state
 from refrt.device import get_device, is_compiled_with_cuda, set_device
+from refrt.distributed import DataParallel
 from refrt.nn.parameters import ParamAttr, create_parameter
 from refrt.tensor import *
 from refrt.tensor.places import CPUPlace, CUDAPlace
@@ -35,6 +49,8 @@ def __getattr__(name: str) -> _typing.Any:
         return _importlib.import_module(f"refrt.{name}")
     if name in _LATE_FUNCTIONS:
         return getattr(_importlib.import_module("refrt.formats"), name)
+    if name == "__version__":
+        return _importlib.import_module("importlib.metadata").version(__name__)
     return _missing_names(__name__)(name)
 
 

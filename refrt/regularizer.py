@@ -16,3 +16,6 @@ class L2Decay:
 class L1Decay(L2Decay):
     def __call__(self, param: Tensor) -> Tensor:
         return param.sign() * self._coeff
+
+
+__all__ = ["L1Decay", "L2Decay"]

@@ -4,7 +4,8 @@ from refrt.core import operators
 from refrt.core.composite import composite
 from refrt.core.dispatch import apply, constant
 from refrt.core.mutation import assign
-from refrt.core.tensor import Parameter, Scalar, Size, Tensor
+from refrt.core.parameter import Parameter
+from refrt.core.tensor import Scalar, Size, Tensor
 from refrt.core.thread import state
 from refrt.core.views import view
 

@@ -10,8 +10,9 @@ import numpy as np
 from refrt.core.control import require
 from refrt.core.dispatch import apply, constant
 from refrt.core.dtypes import CATEGORY, DType, as_dtype, wider
+from refrt.core.parameter import Parameter
 from refrt.core.settings import settings
-from refrt.core.tensor import Parameter, Scalar, Tensor
+from refrt.core.tensor import Scalar, Tensor
 from refrt.core.thread import state
 from refrt.ir import BOOL, FLOAT64, INT64
 from refrt.ops import pointwise

@@ -28,6 +28,17 @@ def seed(seed: int) -> None:
     assign(KEY, constant(int(seed) * 0x2545F4914F6CDD1D % 2**62, INT64))
 
 
+def get_rng_state(device: object = None) -> list[int]:
+    """All devices share one state."""
+    return [int(KEY)]
+
+
+def set_rng_state(state_list: Sequence[int], device: object = None) -> None:
+    if len(state_list) != 1 or not isinstance(state_list[0], int):
+        raise ValueError("set_rng_state() takes what get_rng_state() returned")
+    assign(KEY, constant(state_list[0], INT64))
+
+
 def uniform(shape: Sequence[Size], dtype: DType) -> Tensor:
     """Numbers in [0, 1). Every other distribution is made from these."""
     key = KEY + constant(1, INT64)  # The constant is on the default device, so the draw happens there.

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from refrt.core.thread import state
+
 if TYPE_CHECKING:
     from refrt.core.tensor import Tensor
 
@@ -48,3 +50,17 @@ class Step:
     def release(self) -> None:
         """Forget the saved tensors."""
         raise NotImplementedError
+
+
+class HookHandle:
+    def __init__(self, track: Track | None, hook: Callable[..., Any]) -> None:
+        self.track, self.hook = track, hook
+
+    def remove(self) -> bool:
+        """Returns whether the hook was still there."""
+        if state.trace is not None:
+            state.trace.refuse("A hook cannot be removed in converted code.", "do not register it")
+        if self.track is None or self.hook not in self.track.hooks:
+            return False
+        self.track.hooks = tuple(hook for hook in self.track.hooks if hook is not self.hook)
+        return True

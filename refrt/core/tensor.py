@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refrt.core import devices
-from refrt.core.tape import Track
+from refrt.core.tape import HookHandle, Track
 from refrt.core.thread import state
 from refrt.ir import TensorType, Value
 from refrt.ops import layout
@@ -284,36 +284,3 @@ class Scalar(Tensor):
 
 Size = int | Scalar
 """An entry of `Tensor.shape`."""
-
-
-class Parameter(Tensor):
-    """A tensor that a Layer owns and an optimizer updates."""
-
-    persistable = True
-
-    def __init__(self, value: Tensor, name: str = "", trainable: bool = True) -> None:
-        super().__init__(value.detach()._current()._data)
-        self._name = name
-        self.stop_gradient = not trainable
-
-    @property
-    def trainable(self) -> bool:
-        return not self.stop_gradient
-
-    @trainable.setter
-    def trainable(self, trainable: bool) -> None:
-        self.stop_gradient = not trainable
-
-
-class HookHandle:
-    def __init__(self, track: Track | None, hook: Callable[..., Any]) -> None:
-        self.track, self.hook = track, hook
-
-    def remove(self) -> bool:
-        """Returns whether the hook was still there."""
-        if state.trace is not None:
-            state.trace.refuse("A hook cannot be removed in converted code.", "do not register it")
-        if self.track is None or self.hook not in self.track.hooks:
-            return False
-        self.track.hooks = tuple(hook for hook in self.track.hooks if hook is not self.hook)
-        return True

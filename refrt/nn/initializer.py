@@ -139,6 +139,33 @@ class Orthogonal(Initializer):
         return ((wide if rows <= columns else wide.T) * self.gain).reshape(shape).cast(dtype)
 
 
+class Bilinear(Initializer):
+    """Makes a transposed convolution start as a bilinear upsampling."""
+
+    def values(self, shape: list[int], dtype: Any) -> Tensor:
+        if len(shape) != 4 or shape[2] != shape[3]:
+            raise ValueError(f"a bilinear filter has 4 axes and is square, unlike shape {shape}")
+        factor = (shape[3] + 1) // 2
+        centre = factor - 1 + (1 - factor % 2) / 2
+        ramp = 1 - abs(tensor.arange(shape[3], dtype=dtype) - centre) / factor
+        return ramp.outer(ramp).expand(shape)
+
+
+class Dirac(Initializer):
+    """Makes a convolution start by passing on as many channels as it can."""
+
+    def __init__(self, groups: int = 1, name: str | None = None) -> None:
+        self.groups = groups
+
+    def values(self, shape: list[int], dtype: Any) -> Tensor:
+        if len(shape) < 3 or shape[0] % self.groups:
+            raise ValueError(f"shape {shape} is not that of a filter with {self.groups} groups")
+        taps = tensor.zeros(shape, dtype)
+        centre = [size // 2 for size in shape[2:]]
+        taps[..., *centre] = tensor.eye(shape[0] // self.groups, shape[1]).tile([self.groups, 1])
+        return taps
+
+
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor that makes up for the variance which an activation loses."""
     linear = ["sigmoid", "linear", *(f"conv{n}d{kind}" for n in "123" for kind in ("", "_transpose"))]
@@ -156,7 +183,8 @@ def set_global_initializer(weight_init: Initializer | None, bias_init: Initializ
 
 
 __all__ = [
-    "Assign", "Constant", "Initializer", "KaimingNormal", "KaimingUniform", "Normal", "Orthogonal",
-    "TruncatedNormal", "Uniform", "XavierNormal", "XavierUniform", "calculate_gain", "set_global_initializer",
+    "Assign", "Bilinear", "Constant", "Dirac", "Initializer", "KaimingNormal", "KaimingUniform", "Normal",
+    "Orthogonal", "TruncatedNormal", "Uniform", "XavierNormal", "XavierUniform", "calculate_gain",
+    "set_global_initializer",
 ]  # fmt: skip
 __getattr__ = missing_names(__name__)

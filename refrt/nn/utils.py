@@ -8,6 +8,7 @@ from refrt import tensor
 from refrt.core import Tensor
 from refrt.core.control import require
 from refrt.core.grad_mode import GradMode
+from refrt.nn.reparametrize import remove_weight_norm, spectral_norm, weight_norm
 from refrt.tensor.publishing import missing_names
 
 
@@ -49,5 +50,13 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor], name: str | 
         parameter.set_value(piece.reshape(parameter.shape))
 
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
+__all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "parameters_to_vector",
+    "remove_weight_norm",
+    "spectral_norm",
+    "vector_to_parameters",
+    "weight_norm",
+]
 __getattr__ = missing_names(__name__)

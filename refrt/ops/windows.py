@@ -33,7 +33,7 @@ class Window(Primitive):
     """(top, bottom) and (left, right)."""
     dilations: Pair
 
-    def places(self, image: Shape, kernel: Shape) -> Shape:
+    def places(self, image: Shape, kernel: Shape) -> tuple[Any, ...]:
         """How many places the window has, down and across."""
         counts: list[int | None] = []
         for size, taps, stride, pads, gap in zip(image, kernel, self.strides, self.pads, self.dilations):
@@ -134,7 +134,7 @@ class Conv2D(Convolution):
     def reference(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         self.require_fit(x, w)
         kernel, filters = w.shape[2:], self.grouped(w, 0, 3)
-        y = np.empty((len(x), len(w), *self.places(x.shape[2:], kernel)), x.dtype)  # type: ignore[arg-type]
+        y = np.empty((len(x), len(w), *self.places(x.shape[2:], kernel)), x.dtype)
         for part in _portions(x, kernel):
             patches = self.grouped(self.patches(x[part], kernel), 1, 2)
             np.matmul(filters, patches, out=self.grouped(y[part], 1, 2))

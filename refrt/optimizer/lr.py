@@ -48,6 +48,14 @@ def _positive(value: Any, what: str) -> Any:
     return value
 
 
+def _along_line(start: float, end: float, progress: float) -> float:
+    return start + (end - start) * progress
+
+
+def _along_cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
 class ExponentialDecay(LRScheduler):
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
@@ -147,10 +155,84 @@ class CosineAnnealingDecay(LRScheduler):
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        return (
-            self.eta_min
-            + (self.base_lr - self.eta_min) * (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
-        )
+        return _along_cosine(self.base_lr, self.eta_min, self.last_epoch / self.T_max)
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    def __init__(
+        self, learning_rate: float, T_0: int, T_mult: int = 1, eta_min: float = 0, last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:  # fmt: skip
+        self.T_0, self.T_mult, self.eta_min = _positive(T_0, "T_0"), _positive(T_mult, "T_mult"), eta_min
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        epoch, period = self.last_epoch % self.T_0 if self.T_mult == 1 else self.last_epoch, self.T_0
+        while epoch >= period:
+            epoch, period = epoch - period, period * self.T_mult
+        return _along_cosine(self.base_lr, self.eta_min, epoch / period)
+
+
+class LinearLR(LRScheduler):
+    def __init__(
+        self, learning_rate: float, total_steps: int, start_factor: float = 1 / 3, end_factor: float = 1.0,
+        last_epoch: int = -1, verbose: bool = False,
+    ) -> None:  # fmt: skip
+        self.total_steps = _positive(total_steps, "total_steps")
+        self.start_factor, self.end_factor = start_factor, end_factor
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        progress = min(self.last_epoch / self.total_steps, 1.0)
+        return self.base_lr * _along_line(self.start_factor, self.end_factor, progress)
+
+
+class OneCycleLR(LRScheduler):
+    """Up to the highest rate and down to the last; with `three_phase`, by way of the first."""
+
+    def __init__(
+        self, max_learning_rate: float, total_steps: int, divide_factor: float = 25.0,
+        end_learning_rate: float = 0.0001, phase_pct: float = 0.3, anneal_strategy: str = "cos",
+        three_phase: bool = False, last_epoch: int = -1, verbose: bool = False,
+    ) -> None:  # fmt: skip
+        if not 0 <= phase_pct < (0.5 if three_phase else 1):
+            raise ValueError(f"a phase_pct of {phase_pct} leaves no steps for the last phase")
+        first, peak = max_learning_rate / divide_factor, phase_pct * _positive(total_steps, "total_steps") - 1
+        back = [(2 * peak, first)] * three_phase
+        self.corners = (0, first), (peak, max_learning_rate), *back, (total_steps - 1, end_learning_rate)
+        self.is_cosine = one_of(anneal_strategy, ("cos", "linear"), "anneal_strategy") == "cos"
+        super().__init__(first, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        for (start, old), (end, new) in zip(self.corners, self.corners[1:]):
+            if end > start and self.last_epoch <= end:
+                progress = (self.last_epoch - start) / (end - start)
+                return (_along_cosine if self.is_cosine else _along_line)(old, new, progress)
+        return float(self.corners[-1][1])
+
+
+class CyclicLR(LRScheduler):
+    def __init__(
+        self, base_learning_rate: float, max_learning_rate: float, step_size_up: int,
+        step_size_down: int | None = None, mode: str = "triangular", exp_gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None, scale_mode: str = "cycle", last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:  # fmt: skip
+        self.max_lr, self.up = max_learning_rate, _positive(step_size_up, "step_size_up")
+        self.down = self.up if step_size_down is None else _positive(step_size_down, "step_size_down")
+        self.mode = one_of(mode, ("triangular", "triangular2", "exp_range"), "mode")
+        self.by_cycle = one_of(scale_mode, ("cycle", "iterations"), "scale_mode") == "cycle"
+        self.gamma, self.scale_fn = float(exp_gamma), scale_fn
+        super().__init__(base_learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        cycle, step = divmod(self.last_epoch, self.up + self.down)
+        height = min(step / self.up, (self.up + self.down - step) / self.down)
+        if self.scale_fn is not None:
+            height *= self.scale_fn(cycle + 1 if self.by_cycle else self.last_epoch)
+        elif self.mode != "triangular":
+            height *= 0.5**cycle if self.mode == "triangular2" else self.gamma**self.last_epoch
+        return _along_line(self.base_lr, self.max_lr, height)
 
 
 class NoamDecay(LRScheduler):
@@ -201,7 +283,7 @@ class LinearWarmup(LRScheduler):
 
     def get_lr(self) -> float:
         if self.last_epoch < self.warmup_steps:
-            return self.start_lr + (self.end_lr - self.start_lr) * self.last_epoch / self.warmup_steps
+            return _along_line(self.start_lr, self.end_lr, self.last_epoch / self.warmup_steps)
         if not isinstance(self.learning_rate, LRScheduler):
             return float(self.learning_rate)
         self.learning_rate.step(self.last_epoch - self.warmup_steps)
@@ -245,8 +327,8 @@ class ReduceOnPlateau(LRScheduler):
 
 
 __all__ = [
-    "CosineAnnealingDecay", "ExponentialDecay", "InverseTimeDecay", "LRScheduler", "LambdaDecay",
-    "LinearWarmup", "MultiStepDecay", "NaturalExpDecay", "NoamDecay", "PiecewiseDecay", "PolynomialDecay",
-    "ReduceOnPlateau", "StepDecay",
+    "CosineAnnealingDecay", "CosineAnnealingWarmRestarts", "CyclicLR", "ExponentialDecay", "InverseTimeDecay",
+    "LRScheduler", "LambdaDecay", "LinearLR", "LinearWarmup", "MultiStepDecay", "NaturalExpDecay",
+    "NoamDecay", "OneCycleLR", "PiecewiseDecay", "PolynomialDecay", "ReduceOnPlateau", "StepDecay",
 ]  # fmt: skip
 __getattr__ = missing_names(__name__)

@@ -135,31 +135,38 @@ class Optimizer:
             raise TypeError(f"expected an LRScheduler, got {type(scheduler).__name__}")
         self._learning_rate = scheduler
 
-    def _tensors(self) -> dict[str, Tensor]:
-        slots = [slot for group in self._groups for slot in group.slots]
-        return {f"{slot.parameter.name}_{key}_0": x for slot in slots for key, x in slot.state.items()}
+    def _tensors(self, fresh: bool = False) -> dict[str, Tensor]:
+        """The state under Paddle's keys: as it is, or as it was before the first step."""
+        return {
+            f"{slot.parameter.name}_{key}_0": x
+            for group in self._groups
+            for slot in group.slots
+            for key, x in (self._new_state(slot.parameter, group) if fresh else slot.state).items()
+        }
 
     def state_dict(self) -> dict[str, Any]:
-        """With Paddle's keys and shapes."""
-        state: dict[str, Any] = {
-            key: x.reshape([1]) if key.endswith("_pow_acc_0") else x for key, x in self._tensors().items()
-        }
+        """With Paddle's keys and shapes. As in Paddle, it has no tensors before the first step."""
+        own, state = self._tensors(), dict[str, Any]()
+        if not all(own[key].equal_all(x) for key, x in self._tensors(fresh=True).items()):
+            state = {key: x.reshape([1]) if key.endswith("_pow_acc_0") else x for key, x in own.items()}
         if isinstance(self._learning_rate, LRScheduler):
             state["LR_Scheduler"] = self._learning_rate.state_dict()
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Paddle saves nothing for a parameter that never had a gradient, so keys may be absent.
+        """Paddle saves nothing for a parameter that never had a gradient, so an absent key starts afresh.
 
         If a key is unknown or a value does not fit, nothing changes.
         """
-        own, given = self._tensors(), {}
+        own, given = self._tensors(), self._tensors(fresh=True)
         for key, value in state_dict.items():
             if key in own:
                 given[key] = tensor.to_tensor(value, own[key].dtype).reshape(own[key].shape)
             elif key not in ("LR_Scheduler", "master_weights"):
                 raise KeyError(f"no parameter of this optimizer has the state `{key}`; are they named alike?")
         if isinstance(self._learning_rate, LRScheduler):
+            if "LR_Scheduler" not in state_dict:
+                raise KeyError("this optimizer has a learning-rate schedule, but the state dict has none")
             self._learning_rate.set_state_dict(state_dict["LR_Scheduler"])
         for key, value in given.items():
             own[key].set_value(value)

@@ -16,6 +16,18 @@ def _zeros(parameter: Tensor, *names: str) -> State:
     return {name: tensor.zeros_like(parameter) for name in names}
 
 
+def _powers(parameter: Tensor, *betas: float) -> State:
+    """Each beta to the power of the step's number."""
+    dtype = "float64" if parameter.dtype == "float64" else "float32"
+    return {f"beta{n}_pow_acc": tensor.full([], beta, dtype) for n, beta in enumerate(betas, 1)}
+
+
+def _betas(beta1: float, beta2: float, epsilon: float) -> dict[str, Any]:
+    if not (0 <= beta1 < 1 and 0 <= beta2 < 1 and epsilon >= 0):
+        raise ValueError(f"the betas must be in [0, 1) and epsilon >= 0, got {beta1}, {beta2} and {epsilon}")
+    return {"beta1": float(beta1), "beta2": float(beta2), "epsilon": epsilon}
+
+
 def _blend(average: Tensor, new: Tensor, kept: float) -> Tensor:
     """Move a running average towards `new`, in place."""
     return assign(average, average * kept + new * (1 - kept))
@@ -62,20 +74,14 @@ class Adam(Optimizer):
         parameters: Any = None, weight_decay: Any = None, grad_clip: Any = None, *,
         multi_precision: bool = False, amsgrad: bool = False, name: str | None = None,
     ) -> None:  # fmt: skip
-        if not (0 <= beta1 < 1 and 0 <= beta2 < 1 and epsilon >= 0):
-            raise ValueError(
-                f"the betas must be in [0, 1) and epsilon >= 0, got {beta1}, {beta2} and {epsilon}"
-            )
-        settings: Any = {"beta1": float(beta1), "beta2": float(beta2), "epsilon": epsilon, "amsgrad": amsgrad}
+        settings: Any = _betas(beta1, beta2, epsilon) | {"amsgrad": amsgrad}
         super().__init__(
             learning_rate, parameters, weight_decay, grad_clip, multi_precision=multi_precision, **settings
         )
 
     def _new_state(self, parameter: Tensor, group: Any) -> State:
         state = _zeros(parameter, "moment1", "moment2", *["moment2_max"] * group.amsgrad)
-        dtype = "float64" if parameter.dtype == "float64" else "float32"
-        powers = {"beta1_pow_acc": group.beta1, "beta2_pow_acc": group.beta2}
-        return state | {key: tensor.full([], beta, dtype) for key, beta in powers.items()}
+        return state | _powers(parameter, group.beta1, group.beta2)
 
     def _update(self, parameter: Tensor, gradient: Tensor, rate: float, state: State, group: Any) -> None:
         assign(parameter, parameter - self._change(gradient, rate, state, group))
@@ -120,6 +126,72 @@ class AdamW(Adam):
         decays = self._decays is None or self._decays(parameter.name)
         shrunk = parameter * (1 - rate * group.weight_decay) if decays else parameter
         assign(parameter, shrunk - self._change(gradient, rate, state, group))
+
+
+class Lamb(Adam):
+    """Adam's step, scaled for each parameter to be in proportion to its length."""
+
+    def __init__(
+        self, learning_rate: Any = 0.001, lamb_weight_decay: float = 0.01, beta1: float = 0.9,
+        beta2: float = 0.999, epsilon: float = 1e-06, parameters: Any = None, grad_clip: Any = None,
+        exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None, multi_precision: bool = False,
+        always_adapt: bool = False, name: str | None = None,
+    ) -> None:  # fmt: skip
+        settings: Any = _betas(beta1, beta2, epsilon) | {
+            "amsgrad": False,
+            "lamb_weight_decay": lamb_weight_decay,
+        }
+        Optimizer.__init__(
+            self, learning_rate, parameters, None, grad_clip, multi_precision=multi_precision, **settings
+        )
+        self._is_excluded, self._always_adapt = exclude_from_weight_decay_fn, always_adapt
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rate: float, state: State, group: Any) -> None:
+        decay = 0 if self._is_excluded and self._is_excluded(parameter) else group.lamb_weight_decay
+        change = self._change(gradient, 1.0, state, group) + parameter * decay
+        if decay > 0 or self._always_adapt:
+            length, stride = parameter.norm(), change.norm()
+            change = change * tensor.where((length > 0) & (stride > 0), length / stride, 1)
+        assign(parameter, parameter - change * rate)
+
+
+class Adamax(Optimizer):
+    def __init__(
+        self, learning_rate: Any = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08,
+        parameters: Any = None, weight_decay: Any = None, grad_clip: Any = None, name: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, **_betas(beta1, beta2, epsilon))
+
+    def _new_state(self, parameter: Tensor, group: Any) -> State:
+        return _zeros(parameter, "moment", "inf_norm") | _powers(parameter, group.beta1)
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rate: float, state: State, group: Any) -> None:
+        mean, power = _blend(state["moment"], gradient, group.beta1), state["beta1_pow_acc"]
+        peak = assign(
+            state["inf_norm"], gradient.abs().maximum(state["inf_norm"] * group.beta2 + group.epsilon)
+        )
+        assign(parameter, parameter - mean / peak * (rate / (1 - power)))
+        assign(power, power * group.beta1)
+
+
+class Adadelta(Optimizer):
+    def __init__(
+        self, learning_rate: Any = 0.001, epsilon: float = 1e-06, rho: float = 0.95, parameters: Any = None,
+        weight_decay: Any = None, grad_clip: Any = None, name: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, epsilon=epsilon, rho=rho)
+
+    def _new_state(self, parameter: Tensor, group: Any) -> State:
+        return _zeros(parameter, "_avg_squared_grad", "_avg_squared_update")
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rate: float, state: State, group: Any) -> None:
+        spread, moves = (
+            _blend(state["_avg_squared_grad"], gradient * gradient, group.rho),
+            state["_avg_squared_update"],
+        )
+        change = gradient * ((moves + group.epsilon) / (spread + group.epsilon)).sqrt()
+        _blend(moves, change * change, group.rho)
+        assign(parameter, parameter - change * rate)
 
 
 class Adagrad(Optimizer):

@@ -194,6 +194,11 @@ def atanh(x: Tensor) -> Tensor:
     return (log1p(x) - log1p(-x)) / 2
 
 
+def sinc(x: Tensor) -> Tensor:
+    angle = where(x == 0, 1, x) * math.pi
+    return where(x == 0, 1, sin(angle) / angle)
+
+
 def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
     return tanh(x * scale_a) * scale_b
 
@@ -265,6 +270,24 @@ def isnan(x: Tensor) -> Tensor:
 
 def isinf(x: Tensor) -> Tensor:
     return abs(x) == math.inf
+
+
+def isposinf(x: Tensor) -> Tensor:
+    return equal(x, math.inf)
+
+
+def isneginf(x: Tensor) -> Tensor:
+    return equal(x, -math.inf)
+
+
+def signbit(x: Tensor) -> Tensor:
+    """-0.0 shows its sign when it divides."""
+    return (x < 0) | (1 / x < 0)
+
+
+def copysign(x: Tensor, y: Operand) -> Tensor:
+    x, y = promote(x, y)
+    return where(signbit(x) == signbit(y), x, -x)
 
 
 def isfinite(x: Tensor) -> Tensor:

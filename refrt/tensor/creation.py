@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,9 @@ def _natural_dtype(data: Any) -> DType:
             dtype = wider(dtype, _natural_dtype(item))
         return dtype
     elif hasattr(data, "joined"):
-        return stack(data).dtype
+        dtype = stack(data).dtype
+        if not data.holds_numbers:
+            return dtype
     elif (dtype := np.asarray(data).dtype).kind in "OUS":
         raise TypeError(f"a tensor is made from numbers, arrays, tensors or lists of them, not {data!r:.60}")
     return as_dtype(None if dtype.kind == "f" else dtype)
@@ -177,6 +180,10 @@ def meshgrid(*args: Any, indexing: str = "ij") -> list[Tensor]:
         reshaped(vector, [sizes[axis]] + [1] * (len(sizes) - axis - 1)).expand(sizes)
         for axis, vector in enumerate(vectors)
     ]
+
+
+def cartesian_prod(x: Sequence[Tensor]) -> Tensor:
+    return x[0].clone() if len(x) == 1 else stack([grid.flatten() for grid in meshgrid(x)], 1)
 
 
 def shape(input: Tensor) -> Tensor:

@@ -175,6 +175,17 @@ def slice(input: Tensor, axes: Sizes, starts: Sizes, ends: Sizes) -> Tensor:
     return input[_window(input, axes, starts, ends)]
 
 
+def crop(x: Tensor, shape: Sizes | None = None, offsets: Sizes | None = None) -> Tensor:
+    """A size of -1 reaches to the end."""
+    lengths = [-1] * x.ndim if shape is None else as_sizes(shape)
+    starts = [0] * x.ndim if offsets is None else as_sizes(offsets)
+    if not len(lengths) == len(starts) == x.ndim:
+        raise ValueError(f"crop needs a size and an offset for each axis of {x.type}")
+    for axis, (start, length) in enumerate(zip(starts, lengths)):
+        x = narrow(x, axis, start, select(length == -1, x.shape[axis] - start, length))
+    return x.clone()
+
+
 def strided_slice(x: Tensor, axes: Sizes, starts: Sizes, ends: Sizes, strides: Sizes) -> Tensor:
     return x[_window(x, axes, starts, ends, strides)]
 

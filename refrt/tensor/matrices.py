@@ -1,31 +1,25 @@
-"""Triangles, diagonals, norms and factorisations."""
+"""Triangles and diagonals."""
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from refrt.core import Tensor, apply, composite
+from refrt.core import Size, Tensor, apply, composite
+from refrt.core.dtypes import as_dtype
 from refrt.core.operators import cast
-from refrt.ops import linalg as ops
+from refrt.ir import BOOL
 from refrt.ops.layout import SetSlice
-from refrt.tensor.arithmetic import equal, sqrt, where
-from refrt.tensor.products import matmul
-from refrt.tensor.shaping import flatten, moveaxis
+from refrt.tensor.arithmetic import where
+from refrt.tensor.joining import concat
+from refrt.tensor.shaping import atleast_2d, flatten, moveaxis
 from refrt.tensor.sizes import (
-    Axes,
-    as_axes,
-    as_number,
-    broadcast_sizes,
+    as_count,
     filled,
-    fitted,
-    is_known,
     larger,
-    one_of,
     plus,
     positions,
+    require_matrices,
     require_rank,
     sliced,
     smaller,
@@ -33,8 +27,7 @@ from refrt.tensor.sizes import (
 
 
 def _rows_and_columns(x: Tensor, diagonal: int) -> tuple[Tensor, Tensor]:
-    if x.ndim < 2:
-        raise ValueError(f"expected a matrix or a batch of them, got {x.type}")
+    require_matrices(x)
     return plus(positions(x.shape[-2], 0, 2), diagonal), positions(x.shape[-1])
 
 
@@ -90,85 +83,33 @@ def diagflat(x: Tensor, offset: int = 0) -> Tensor:
     return _on_diagonal(flatten(x), offset, 0)
 
 
-@composite
-def vector_norm(x: Tensor, p: float = 2.0, axis: Axes = None, keepdim: bool = False) -> Tensor:
-    p = as_number(p)
-    if any(is_known(p, value) for value in (math.inf, -math.inf)):
-        return abs(x).amax(axis, keepdim) if p > 0 else abs(x).amin(axis, keepdim)
-    if is_known(p, 0) or is_known(p, 1):
-        return (abs(x) if p else x != 0).sum(axis, x.dtype, keepdim)
-    total = (x * x if is_known(p, 2) else abs(x) ** p).sum(axis, None, keepdim)
-    is_zero = total == 0  # The root has no slope there, and Paddle takes it to be 0.
-    safe = where(is_zero, 1, total)
-    return where(is_zero, 0, sqrt(safe) if is_known(p, 2) else safe ** (1 / p))
+def diagonal_scatter(x: Tensor, y: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    result = moveaxis(x, [axis1, axis2], [-2, -1]).clone()
+    steps = positions(diagonal(x, offset, axis1, axis2).shape[-1])
+    result[..., steps + larger(-offset, 0), steps + larger(offset, 0)] = y
+    return moveaxis(result, [-2, -1], [axis1, axis2])
 
 
-def matrix_norm(x: Tensor, p: Any = "fro", axis: Axes = (-2, -1), keepdim: bool = False) -> Tensor:
-    rows, columns = as_axes(axis, x.ndim)
-    if one_of(p, ("fro", 1, -1, math.inf, -math.inf), "without singular values, the matrix norm p") == "fro":
-        return vector_norm(x, 2, axis, keepdim)
-    sums = abs(x).sum(rows if abs(p) == 1 else columns, keepdim=True)
-    return sums.amax(axis, keepdim) if p > 0 else sums.amin(axis, keepdim)
+def block_diag(inputs: Sequence[Tensor]) -> Tensor:
+    blocks, rows, left = [atleast_2d(block) for block in inputs], [], 0
+    total = sum(block.shape[1] for block in blocks)
+    for block in blocks:
+        require_rank(block, 2, "each block")
+        height, width = block.shape
+        before, after = (filled([height, n], 0, block.dtype) for n in (left, total - left - width))
+        rows.append(concat([before, block, after], 1))
+        left += width
+    return concat(rows)
 
 
-def norm(x: Tensor, p: Any = None, axis: Axes = None, keepdim: bool = False) -> Tensor:
-    if isinstance(axis, list | tuple) and len(axis) == 2:
-        return matrix_norm(x, 2 if p is None else p, axis, keepdim)  # As in Paddle: spectral, not "fro".
-    if isinstance(p, str):
-        one_of(p, ["fro"], "a norm by name")
-    return vector_norm(x, 2 if p is None or isinstance(p, str) else p, axis, keepdim)
+def _indices_in(triangle: Any, row: Size, col: Size | None, offset: int, dtype: Any) -> Tensor:
+    everywhere = filled([as_count(row, "row"), as_count(row if col is None else col, "col")], True, BOOL)
+    return cast(triangle(everywhere, offset).nonzero().T, as_dtype(dtype))
 
 
-def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
-    return vector_norm(x - y, p)
+def tril_indices(row: Size, col: Size | None, offset: int = 0, dtype: Any = "int64") -> Tensor:
+    return _indices_in(tril, row, col, offset, dtype)
 
 
-def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
-    """The `z` for which `x @ z == y`, or `z @ x == y`."""
-    if not left:
-        return solve(x.mT, y.mT).mT
-    if y.ndim == 1:
-        return solve(x, y.unsqueeze(1)).squeeze(-1)
-    batch = broadcast_sizes(x.shape[:-2], y.shape[:-2])
-    return apply(ops.Solve(), fitted(x, batch + x.shape[-2:]), fitted(y, batch + y.shape[-2:]))
-
-
-def _identity(like: Tensor) -> Tensor:
-    return cast(equal(*_rows_and_columns(like, 0)), like.dtype)
-
-
-@composite
-def inverse(x: Tensor) -> Tensor:
-    return solve(x, _identity(x))
-
-
-def det(x: Tensor) -> Tensor:
-    return apply(ops.Det(), x)
-
-
-def cholesky(x: Tensor, upper: bool = False) -> Tensor:
-    return apply(ops.Cholesky(), x.mT).mT if upper else apply(ops.Cholesky(), x)
-
-
-def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
-    lower = tril(y.mT if upper else y)
-    return solve(lower.mT, solve(lower, x))
-
-
-def triangular_solve(
-    x: Tensor, y: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
-) -> Tensor:
-    triangle = triu(x, int(unitriangular)) if upper else tril(x, -int(unitriangular))
-    triangle = triangle + _identity(x) if unitriangular else triangle
-    return solve(triangle.mT if transpose else triangle, y)
-
-
-def matrix_power(x: Tensor, n: int) -> Tensor:
-    if n <= 1:
-        return matrix_power(inverse(x), -n) if n < 0 else x.clone() if n else _identity(x).expand_as(x)
-    squared = matrix_power(matmul(x, x), n // 2)
-    return matmul(squared, x) if n % 2 else squared
-
-
-def multi_dot(x: Sequence[Tensor]) -> Tensor:
-    return functools.reduce(matmul, x)
+def triu_indices(row: Size, col: Size | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
+    return _indices_in(triu, row, col, offset, dtype)

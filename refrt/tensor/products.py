@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import string
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from refrt.core import Tensor, apply, composite
@@ -184,3 +186,7 @@ def _contract(x: Tensor, a: str, y: Tensor, b: str, needed: set[str]) -> tuple[T
     (x, heights), (y, widths) = as_matrices(x), as_matrices(y)
     result = matmul(x, y, transpose_y=True)
     return reshaped(result, result.shape[:-2] + heights + widths), batch + rows + columns
+
+
+def multi_dot(x: Sequence[Tensor]) -> Tensor:
+    return functools.reduce(matmul, x)

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from refrt.core import Tensor, assign
+from refrt.core.dtypes import NAMES as DTYPE_NAMES
 from refrt.tensor.places import moved
 
 Function = Callable[..., Any]
@@ -65,11 +66,22 @@ def public(function: Function, name: str) -> Function:
                 return _with_universal_keywords(function, args, _respelled(kwargs, own), own)
             return function(*args, **kwargs)
         except (TypeError, AttributeError):
+            if (
+                len(args) == code.co_argcount + 1
+                and not code.co_flags & inspect.CO_VARARGS
+                and _is_name(args[-1])
+            ):
+                return call(*args[:-1], **kwargs)
             _blame_an_argument(name, function, args, _respelled(kwargs, own))
             raise
 
     call.__name__ = call.__qualname__ = name
     return call
+
+
+def _is_name(argument: Any) -> bool:
+    """In Paddle, `name` follows a function's own parameters."""
+    return argument is None or (isinstance(argument, str) and argument not in DTYPE_NAMES)
 
 
 def _respelled(kwargs: dict[str, Any], own: frozenset[str]) -> dict[str, Any]:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from refrt.core import Tensor
+from refrt.core import Scalar, Tensor
 from refrt.core.dtypes import as_dtype
 from refrt.tensor.creation import to_tensor
 from refrt.tensor.methods import PRINT_OPTIONS
 
 
 def is_tensor(x: Any) -> bool:
-    return isinstance(x, Tensor)
+    return isinstance(x, Tensor) and not isinstance(x, Scalar)
 
 
 def is_floating_point(x: Tensor) -> bool:

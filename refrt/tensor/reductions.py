@@ -10,8 +10,7 @@ from refrt.core.operators import cast
 from refrt.ir import BOOL, FLOAT32, FLOAT64, INT64
 from refrt.ops import reductions as ops
 from refrt.tensor.arithmetic import exp, isfinite, isnan, log, sqrt, where
-from refrt.tensor.joining import concat
-from refrt.tensor.sizes import Axes, as_axes, as_axis, filled, larger, product, replaced, reshaped, sliced
+from refrt.tensor.sizes import Axes, as_axes, as_axis, filled, larger, product, replaced, reshaped
 
 FLOAT16 = as_dtype("float16")
 _WIDE = {FLOAT32, FLOAT64}
@@ -151,32 +150,3 @@ def nansum(x: Tensor, axis: Axes = None, dtype: Any = None, keepdim: bool = Fals
 
 def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
     return nansum(x, axis, None, keepdim) / count_nonzero(~isnan(x), axis, keepdim)
-
-
-def _scanned(op: Any, x: Tensor, axis: int | None) -> Tensor:
-    if axis is None:
-        return apply(op.of(0), reshaped(x, [product(x.shape)]))
-    return apply(op.of(as_axis(axis, x.ndim)), x) if x.ndim else x.clone()
-
-
-def cumsum(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
-    return _scanned(ops.CumSum, _summable(x, dtype), axis)
-
-
-def cumprod(x: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
-    return _scanned(ops.CumProd, x if dtype is None else cast(x, as_dtype(dtype)), dim)
-
-
-def diff(
-    x: Tensor, n: int = 1, axis: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
-) -> Tensor:
-    axis = as_axis(axis, x.ndim)
-    if n < 1:
-        raise ValueError(f"diff needs n >= 1, got {n}")
-    if prepend is not None or append is not None:
-        x = concat([part for part in (prepend, x, append) if part is not None], axis)
-    for _ in range(n):
-        length = larger(x.shape[axis] - 1, 0)
-        later, earlier = sliced(x, axis, 1, length), sliced(x, axis, 0, length)
-        x = later ^ earlier if x.dtype == BOOL else later - earlier
-    return x

@@ -6,11 +6,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from refrt.core import Size, Tensor, view
+from refrt.core import Size, Tensor, apply, view
 from refrt.core.control import require
 from refrt.core.operators import is_natural
 from refrt.ir import Shape
 from refrt.ops import layout, split_sizes
+from refrt.ops.indexing import Take
 from refrt.tensor.sizes import (
     Axes,
     Sizes,
@@ -22,8 +23,10 @@ from refrt.tensor.sizes import (
     expanded,
     is_known,
     larger,
+    positions,
     product,
     replaced,
+    require_matrices,
     reshaped,
     same_size,
     select,
@@ -148,8 +151,7 @@ def permute(input: Tensor, dims: Sizes, *more: int) -> Tensor:
 
 
 def matrix_transpose(x: Tensor) -> Tensor:
-    if x.ndim < 2:
-        raise ValueError(f"only a tensor with at least 2 axes holds matrices, not {x.type}")
+    require_matrices(x)
     return transpose(x, -2, -1)
 
 
@@ -215,6 +217,15 @@ def flip(x: Tensor, axis: Sizes) -> Tensor:
 
 
 reverse = flip
+
+
+def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    """Windows along `axis`. Their elements get a new last axis. Unlike in Paddle, it is a copy."""
+    axis = as_axis(axis, x.ndim)
+    error = ValueError(f"axis {axis} of {x.type} has no windows of size {size}, {step} apart")
+    require(step > 0 and size >= 0 and size <= x.shape[axis], error)
+    starts = positions((x.shape[axis] - size) // step + 1, 0, 2) * step
+    return moveaxis(apply(Take.of(axis), x, starts + positions(size)), axis + 1, -1)
 
 
 def rot90(x: Tensor, k: int = 1, axes: Sizes = (0, 1)) -> Tensor:

@@ -99,6 +99,11 @@ def require_rank(x: Tensor, ranks: int | Sequence[int], what: str) -> None:
         raise ValueError(f"{what} must have {' or '.join(map(str, allowed))} axes, not be {x.type}")
 
 
+def require_matrices(x: Tensor) -> None:
+    if x.ndim < 2:
+        raise ValueError(f"expected a matrix or a batch of them, got {x.type}")
+
+
 def is_known(size: Any, value: float) -> bool:
     """Is it certain already that `size == value`?"""
     return not isinstance(size, Tensor) and size == value

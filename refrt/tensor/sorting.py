@@ -8,9 +8,8 @@ from refrt.core import Size, Tensor, apply, composite
 from refrt.core.control import require
 from refrt.core.dtypes import as_dtype
 from refrt.core.operators import cast, promote
-from refrt.ir import BOOL, FLOAT32, INT64
+from refrt.ir import BOOL, INT64
 from refrt.ops.indexing import ArgSort, Nonzero, Put, SearchSorted, Take, TakeAlong
-from refrt.tensor.arithmetic import where
 from refrt.tensor.creation import to_tensor
 from refrt.tensor.joining import concat
 from refrt.tensor.shaping import flatten, moveaxis, squeeze
@@ -48,24 +47,20 @@ def kthvalue(x: Tensor, k: Size, axis: int | None = None, keepdim: bool = False)
     return (values, chosen) if keepdim else (squeeze(values, axis), squeeze(chosen, axis))
 
 
-def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg") -> Any:
-    """Of an even count, the mean of the middle two, or with `mode="min"` the lower one and its position."""
-    if axis is None or not x.ndim:
-        found = median(flatten(x), 0, False, mode)
-        return reshaped(found if mode == "avg" else found[0], [1] * x.ndim * keepdim)
-    size = x.shape[as_axis(axis, x.ndim)]
-    value, position = kthvalue(x, (size + 1) // 2, axis, keepdim)
-    if one_of(mode, ("avg", "min"), "mode") == "avg":
-        value = (value + kthvalue(x, size // 2 + 1, axis, keepdim)[0]) / 2
-        value = value if x.dtype == "float64" else cast(value, FLOAT32)
-    if x.dtype.kind == "f":
-        value = where(x.isnan().any(axis, keepdim), float("nan"), value)
-    return value if mode == "avg" else (value, position)
-
-
 def searchsorted(
-    sorted_sequence: Tensor, values: Tensor, out_int32: bool = False, right: bool = False
+    sorted_sequence: Tensor,
+    values: Tensor,
+    out_int32: bool = False,
+    right: bool = False,
+    *,
+    side: str | None = None,
+    sorter: Tensor | None = None,
 ) -> Tensor:
+    right = right or one_of(side, (None, "left", "right"), "side") == "right"
+    if sorter is not None:
+        sorted_sequence = sorted_sequence.take_along_axis(sorter, -1)
+    if not sorted_sequence.ndim:
+        raise ValueError("searchsorted needs a sequence to search, not a 0-d tensor")
     edges, values = promote(sorted_sequence, values)
     *batch, length = edges.shape
     rows, per_row = product(batch), product(values.shape[len(batch) :])
@@ -129,3 +124,10 @@ def unique_consecutive(
     starts, inverse, counts = _runs(rows)
     extras = (return_inverse, inverse), (return_counts, counts)
     return _with_extras(apply(Take(axis), x.detach(), starts), dtype, *extras)
+
+
+def isin(x: Tensor, test_x: Tensor, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    """`assume_unique` is only a hint, which this has no use for."""
+    members = sort(flatten(test_x.detach()))
+    is_member = (searchsorted(members, x.detach(), right=True) > searchsorted(members, x.detach())) & (x == x)
+    return ~is_member if invert else is_member

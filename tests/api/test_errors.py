@@ -51,7 +51,7 @@ MISTAKES = [
     (lambda: nn.Sequential([nn.ReLU()]), TypeError, "holds Layers, not list"),
     (lambda: p.optimizer.SGD(0.1), TypeError, "list of `parameters`"),
     (lambda: p.optimizer.SGD(parameters=nn.Linear(1, 1).named_parameters()), TypeError, "not tuple"),
-    (lambda: p.linalg.svd, AttributeError, "`refrt.linalg.svd` does not exist. refrt has only a part of"),
+    (lambda: p.linalg.eig, AttributeError, "`refrt.linalg.eig` does not exist. refrt has only a part of"),
 ]
 # fmt: on
 
@@ -70,7 +70,13 @@ def test_every_function_names_an_argument_that_should_be_a_tensor():
         needed = [a for a in needed if a.kind is a.POSITIONAL_OR_KEYWORD]
         if needed and needed[0].annotation == "Tensor" and inspect.isfunction(function):
             others = [
-                1 if a.annotation != "Tensor" else ids if a.name in ("index", "vec") else x
+                "sum"
+                if a.name == "reduce"
+                else 1
+                if a.annotation != "Tensor"
+                else ids
+                if a.name in ("index", "vec")
+                else x
                 for a in needed[1:]
             ]
             with pytest.raises(TypeError, match=f"`{needed[0].name}` must be a Tensor, not str"):

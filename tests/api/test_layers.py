@@ -127,3 +127,21 @@ def test_a_stream_is_batched_field_by_field():
         ([[0], [1]], ["0", "1"]),
         ([[2], [3]], ["2", "3"]),
     ]
+
+
+def test_paddles_private_dicts_of_members_can_be_read_and_written(reference_backend):
+    class Net(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Sequential(nn.ReLU(), nn.Tanh(), nn.Sigmoid())
+
+        def forward(self, x):
+            for name in self.body._sub_layers:
+                x = self.body._sub_layers[name](x)
+            return [layer(x) for layer in self._sub_layers.values()][0]
+
+    net = Net()
+    net.body._sub_layers["0"] = nn.Identity()
+    del net.body._sub_layers["1"]
+    net.body._sub_layers.pop("2")
+    assert p.jit.to_static(net)(-p.ones([1])).item() == -1

@@ -7,6 +7,7 @@ by fixed ones; of what is still random (two runs on Paddle differ), only dtype a
 import contextlib
 import doctest
 import io
+import itertools
 import re
 
 import numpy as np
@@ -32,6 +33,8 @@ def examples(paddle, paths):
 
 def fix_random_inputs(paddle):
     def filled(function, low, spread):
+        serial = itertools.count()  # One for each function, since Paddle's dropout calls `uniform`.
+
         def call(*args, **kwargs):
             x = function(*args, **kwargs)
             x.set_value((low + spread * np.abs(noise(x.shape, next(serial))) % 1).astype(x.numpy().dtype))
@@ -45,7 +48,7 @@ def fix_random_inputs(paddle):
             x.set_value((noise(x.shape) * 0.1).astype(x.numpy().dtype))
         return x
 
-    serial, create = iter(range(10**9)), paddle.nn.Layer.create_parameter
+    create = paddle.nn.Layer.create_parameter
     originals = {name: getattr(paddle, name) for name in ("rand", "randn", "uniform", "seed")}
     paddle.rand, paddle.randn = filled(paddle.rand, 0, 1), filled(paddle.randn, -0.5, 1)
     paddle.uniform, paddle.seed = filled(paddle.uniform, 0, 1), lambda seed: None

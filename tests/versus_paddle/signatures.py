@@ -9,7 +9,7 @@ from versus_paddle.sides import run_on
 
 OWNERS = [
     "", "linalg", "nn", "nn.functional", "nn.initializer", "nn.utils", "optimizer", "optimizer.lr", "io",
-    "regularizer", "nn.Layer", "optimizer.Optimizer",
+    "regularizer", "amp", "metric", "nn.Layer", "optimizer.Optimizer",
 ]  # fmt: skip
 UNIVERSAL = {"self", "name", "out", "device", "requires_grad", "pin_memory"}
 

@@ -1,32 +1,20 @@
-"""Linear maps, embeddings, dropout, attention and distances."""
+"""Linear maps, embeddings and distances."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
-from refrt.core import Size, Tensor, apply, assign, composite
+from refrt.core import Size, Tensor, apply, composite
 from refrt.core.control import require
-from refrt.core.dtypes import as_dtype
 from refrt.core.grad_mode import GradMode
 from refrt.ir import FLOAT32
-from refrt.nn.functional.activation import softmax
-from refrt.nn.functional.layouts import channel_axis
 from refrt.ops.indexing import Take
-from refrt.tensor import random
-from refrt.tensor.arithmetic import masked_fill, sqrt, where
+from refrt.tensor.arithmetic import sqrt, where
 from refrt.tensor.products import einsum, matmul
 from refrt.tensor.sizes import (
-    Axes,
-    as_axes,
     as_count,
-    as_number,
     is_known,
     never_negative,
-    one_of,
     positions,
     require_rank,
-    shown,
 )
 
 
@@ -90,104 +78,6 @@ def _one_hot(x: Tensor, num_classes: Size) -> Tensor:
 
 def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1) -> Tensor:
     return label * (1 - epsilon) + epsilon * (1 / label.shape[-1] if prior_dist is None else prior_dist)
-
-
-def sequence_mask(x: Tensor, maxlen: Size | None = None, dtype: Any = "int64") -> Tensor:
-    length = as_count(x.max() if maxlen is None else maxlen, "maxlen")
-    return (positions(length) < x.unsqueeze(-1)).astype(as_dtype(dtype))
-
-
-def dropout(
-    x: Tensor,
-    p: float = 0.5,
-    axis: Axes = None,
-    training: bool = True,
-    inplace: bool = False,
-    mode: str = "upscale_in_train",
-) -> Tensor:
-    """With `axis`, the mask varies only along those axes."""
-    p, upscale = as_number(p), one_of(mode, ("upscale_in_train", "downscale_in_infer"), "mode")[0] == "u"
-    if (is_probability := (p >= 0) & (p <= 1)) is not True:
-        require(
-            is_probability, ValueError("a dropout probability must be from 0 to 1" + shown(", got {}", p))
-        )
-    if is_known(p, 0):
-        return x
-    if training:
-        sizes = x.shape
-        if axis is not None:
-            sizes = [size if each in as_axes(axis, x.ndim) else 1 for each, size in enumerate(sizes)]
-        y = _dropout(x, random.rand(sizes, FLOAT32), p, upscale)
-    else:
-        y = x.clone() if upscale else x * (1 - p)
-    return assign(x, y) if inplace else y
-
-
-@composite
-def _dropout(x: Tensor, noise: Tensor, p: float, upscale: bool) -> Tensor:
-    return where(noise >= p, x * (1 / (1 - p + (p == 1))) if upscale else x, 0)
-
-
-def dropout2d(x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW") -> Tensor:
-    require_rank(x, 4, "the input of dropout2d")
-    return dropout(x, p, [0, channel_axis(x, data_format)], training)
-
-
-def dropout3d(x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCDHW") -> Tensor:
-    require_rank(x, 5, "the input of dropout3d")
-    return dropout(x, p, [0, channel_axis(x, data_format)], training)
-
-
-def scaled_dot_product_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    training: bool = True,
-    *,
-    scale: float | None = None,
-) -> Tensor:
-    """Operands are [batch, length, heads, width]. Groups of heads may share keys and values."""
-    for operand in (query, key, value):
-        require_rank(operand, (3, 4), "each operand of attention")
-    if query.ndim == 3:
-        batched = query[None], key[None], value[None]
-        return scaled_dot_product_attention(*batched, attn_mask, dropout_p, is_causal, training, scale=scale)[
-            0
-        ]
-    noise = None
-    if training and not is_known(dropout_p, 0):
-        batch, length, heads, _ = query.shape
-        noise = random.rand([batch, heads, length, key.shape[1]], FLOAT32)
-    return _scaled_dot_product_attention(query, key, value, attn_mask, noise, dropout_p, is_causal, scale)
-
-
-@composite
-def _scaled_dot_product_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None,
-    noise: Tensor | None,
-    dropout_p: float,
-    is_causal: bool,
-    scale: float | None,
-) -> Tensor:
-    heads, shared = query.type.shape[2], key.type.shape[2]
-    if heads and shared and heads != shared != 1:
-        key, value = (x.repeat_interleave(heads // shared, 2) for x in (key, value))
-    q, k, v = (x.transpose([0, 2, 1, 3]) for x in (query, key, value))
-    scores = matmul(q, k, transpose_y=True) * (q.shape[3] ** -0.5 if scale is None else scale)
-    if is_causal:
-        scores = masked_fill(scores, positions(q.shape[2], 0, 2) < positions(k.shape[2]), -math.inf)
-    if attn_mask is not None:
-        scores = where(attn_mask, scores, -math.inf) if attn_mask.dtype.kind == "b" else scores + attn_mask
-    weights = softmax(scores)
-    if noise is not None:
-        weights = _dropout(weights, noise, dropout_p, True)
-    return matmul(weights, v).transpose([0, 2, 1, 3])
 
 
 @composite

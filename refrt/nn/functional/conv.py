@@ -16,7 +16,17 @@ from refrt.nn.functional.layouts import (
     with_known_pads,
 )
 from refrt.ops import split_sizes, windows
-from refrt.tensor.sizes import Sizes, along, as_sizes, positions, require_rank, reshaped
+from refrt.ops.indexing import Put
+from refrt.tensor.sizes import (
+    Sizes,
+    along,
+    as_sizes,
+    filled,
+    positions,
+    require_rank,
+    reshaped,
+    sliced,
+)
 
 
 def _geometry(
@@ -94,13 +104,9 @@ def conv3d(
     return in_format(reshaped(y, [batch, depth, *y.shape[1:]]).transpose(1, 2), data_format)
 
 
-def _transposed(
-    count: int, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, extra: Any, dilation: Any,
-    groups: int, output_size: Any, layout: str,
-) -> Tensor:  # fmt: skip
+def _output_sizes(x: Tensor, strides: Any, pads: Any, spans: Any, extra: Any, output_size: Any) -> list[Any]:
     """Several output sizes shrink to the input's size. `extra` or `output_size` picks one."""
-    x, strides, pads, gaps, spans = _geometry(count, x, weight, stride, padding, dilation, layout)
-    pads = [(before.__index__(), after.__index__()) for before, after in pads]
+    count = len(strides)
     least = [
         (n - 1) * step + span - sum(pad) for n, step, span, pad in zip(x.shape[2:], strides, spans, pads)
     ]
@@ -112,7 +118,16 @@ def _transposed(
         require(
             (size >= low) & (size < low + step), ValueError("the output padding must be below the stride")
         )
-    known, unknown = split_sizes(as_plane(sizes, 1))
+    return sizes
+
+
+def _transposed(
+    count: int, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, extra: Any, dilation: Any,
+    groups: int, output_size: Any, layout: str,
+) -> Tensor:  # fmt: skip
+    x, strides, pads, gaps, spans = _geometry(count, x, weight, stride, padding, dilation, layout)
+    pads = [(before.__index__(), after.__index__()) for before, after in pads]
+    known, unknown = split_sizes(as_plane(_output_sizes(x, strides, pads, spans, extra, output_size), 1))
     op = windows.Conv2DTranspose(
         as_plane(strides, 1), as_plane(pads, (0, 0)), as_plane(gaps, 1), groups, known
     )
@@ -139,3 +154,24 @@ def conv2d_transpose(
     return _transposed(
         2, x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
     )
+
+
+@composite
+def conv3d_transpose(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Any = 0,
+    output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1, output_size: Sizes | None = None,
+    data_format: str = "NCDHW",
+) -> Tensor:  # fmt: skip
+    """A 2-D one gives a slice for each input depth and each tap, and these are added up where they land."""
+    x, strides, pads, gaps, spans = _geometry(3, x, weight, stride, padding, dilation, data_format)
+    depth, *plane = _output_sizes(x, strides, pads, spans, output_padding, output_size)
+    (batch, _, length, *_), channels, taps = x.shape, weight.shape[1] * groups, weight.shape[2]
+    planes = x.transpose(1, 2).flatten(0, 1)
+    slices = conv2d_transpose(
+        planes, weight.flatten(1, 2), None, strides[1:], pads[1:], 0, gaps[1:], groups, plane
+    )
+    slices = reshaped(slices, [batch, length, channels, taps, *plane]).transpose(1, 2)
+    canvas = filled([batch, channels, depth + sum(pads[0]), *plane], 0, x.dtype)
+    landings = positions(length, 0, 2) * strides[0] + positions(taps) * gaps[0]
+    y = sliced(apply(Put.of(2, True), canvas, landings, slices), 2, pads[0][0], depth)
+    return in_format(y if bias is None else y + along(bias, 1, 5), data_format)

@@ -1,4 +1,4 @@
-"""Padding, resizing and rearranging images."""
+"""Padding and resizing images."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from refrt.core import Size, Tensor, apply, composite
 from refrt.core.control import require
 from refrt.core.operators import cast
 from refrt.ir import FLOAT32, FLOAT64, INT64
-from refrt.nn.functional.layouts import channel_axis, channels_first, in_format, padded, per_axis
-from refrt.nn.functional.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
+from refrt.nn.functional.adaptive import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
+from refrt.nn.functional.layouts import channel_axis, channels_first, in_format, padded
 from refrt.ops.indexing import Take
 from refrt.tensor.sizes import (
     Sizes,
@@ -22,7 +22,6 @@ from refrt.tensor.sizes import (
     one_of,
     positions,
     require_rank,
-    reshaped,
     sliced,
 )
 
@@ -50,6 +49,11 @@ def pad(
         if not (is_known(before, 0) and is_known(after, 0)):
             y = _pad_axis(y, axis, before, after, mode, value)
     return x.clone() if y is x else y
+
+
+def zeropad2d(x: Tensor, padding: Sizes, data_format: str = "NCHW") -> Tensor:
+    require_rank(x, 4, "the input of zeropad2d")
+    return pad(x, padding, data_format=data_format)
 
 
 def _pad_axis(x: Tensor, axis: int, before: Any, after: Any, mode: str, value: float) -> Tensor:
@@ -97,8 +101,8 @@ def interpolate(
     for length in new:
         require(length > 0, ValueError("interpolate() needs an output size above 0"))
     if mode == "area":
-        require_rank(x, (3, 4), "the input of interpolation by area")
-        layout, pool = data_format or "NC", adaptive_avg_pool1d if x.ndim == 3 else adaptive_avg_pool2d
+        layout = data_format or "NC"
+        pool: Any = (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[x.ndim - 3]
         return in_format(pool(channels_first(x, layout), new), layout)
     for axis, before, after, scale in list(zip(axes, old, new, given))[::-1]:
         if align_corners:
@@ -134,37 +138,3 @@ def _resampled(x: Tensor, axis: int, places: Tensor, mode: str) -> Tensor:
     near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, 1 - t)]
     far = [((a * d - 5 * a) * d + 8 * a) * d - 4 * a for d in (t + 1, 2 - t)]
     return neighbour(-1) * far[0] + neighbour(0) * near[0] + neighbour(1) * near[1] + neighbour(2) * far[1]
-
-
-def _regrouped(x: Tensor, data_format: str, plan: Any) -> Tensor:
-    """`plan(n, c, h, w)` gives finer axes, their new order, and the sizes that they then merge into."""
-    require_rank(x, 4, "the input")
-    x = channels_first(x, data_format)
-    finer, order, merged = plan(*x.shape)
-    return in_format(reshaped(reshaped(x, finer).transpose(order), merged), data_format)
-
-
-@composite
-def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str = "NCHW") -> Tensor:
-    (r,) = per_axis(upscale_factor, 1, "upscale_factor")
-    return _regrouped(
-        x, data_format,
-        lambda n, c, h, w: ([n, c // r**2, r, r, h, w], [0, 1, 4, 2, 5, 3], [n, c // r**2, h * r, w * r]),
-    )  # fmt: skip
-
-
-@composite
-def pixel_unshuffle(x: Tensor, downscale_factor: int, data_format: str = "NCHW") -> Tensor:
-    (r,) = per_axis(downscale_factor, 1, "downscale_factor")
-    return _regrouped(
-        x, data_format,
-        lambda n, c, h, w: ([n, c, h // r, r, w // r, r], [0, 1, 3, 5, 2, 4], [n, c * r**2, h // r, w // r]),
-    )  # fmt: skip
-
-
-@composite
-def channel_shuffle(x: Tensor, groups: int, data_format: str = "NCHW") -> Tensor:
-    (g,) = per_axis(groups, 1, "groups")
-    return _regrouped(
-        x, data_format, lambda n, c, h, w: ([n, g, c // g, h, w], [0, 2, 1, 3, 4], [n, c, h, w])
-    )

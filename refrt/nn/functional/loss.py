@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from refrt.core import Tensor, apply, composite
-from refrt.nn.functional.activation import log_sigmoid, log_softmax, relu, sigmoid
-from refrt.nn.functional.common import pairwise_distance
+from refrt.core.control import require
+from refrt.nn.functional.activation import log_sigmoid, log_softmax, sigmoid, softmax
+from refrt.nn.functional.common import one_hot
+from refrt.nn.functional.reduction import reduced
 from refrt.ops.indexing import TakeAlong
-from refrt.tensor.arithmetic import exp, log, sqrt, square, where
+from refrt.tensor.arithmetic import exp, log, square, where
 from refrt.tensor.sizes import (
     along,
     as_axis,
     as_index,
     is_known,
     never_negative,
-    one_of,
     replaced,
     require_shape,
 )
-
-
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
-    if one_of(reduction, ("mean", "sum", "none"), "reduction") == "none":
-        return losses
-    return losses.sum() if reduction == "sum" else losses.mean()
 
 
 def _weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
@@ -49,7 +47,7 @@ def _picked(
     losses = where(counts, -picked if weight is None else -picked * weights, 0)
     if reduction == "mean":
         return _weighted_mean(losses, weights)
-    return _reduced(losses if has_axis or not is_known(smoothing, 0) else losses.squeeze(axis), reduction)
+    return reduced(losses if has_axis or not is_known(smoothing, 0) else losses.squeeze(axis), reduction)
 
 
 @composite
@@ -67,13 +65,23 @@ def cross_entropy(
         label = label * (1 - label_smoothing) + label_smoothing / input.shape[axis]
     losses = -(label * scores).sum(axis, keepdim=True)
     if weight is None:
-        return _reduced(losses, reduction)
+        return reduced(losses, reduction)
     weights = (label * along(weight, axis, label.ndim)).sum(axis, keepdim=True)
     return (
         _weighted_mean(losses * weights, weights)
         if reduction == "mean"
-        else _reduced(losses * weights, reduction)
+        else reduced(losses * weights, reduction)
     )
+
+
+def softmax_with_cross_entropy(
+    logits: Tensor, label: Tensor, soft_label: bool = False, ignore_index: int = -100,
+    numeric_stable_mode: bool = True, return_softmax: bool = False, axis: int = -1,
+) -> Any:  # fmt: skip
+    """Paddle's older spelling. It is always stable."""
+    label = label if label.ndim == logits.ndim else label.unsqueeze(axis)
+    losses = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
+    return (losses, softmax(logits, axis)) if return_softmax else losses
 
 
 @composite
@@ -93,12 +101,12 @@ def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
 
 @composite
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
-    return _reduced(square(input - label), reduction)
+    return reduced(square(input - label), reduction)
 
 
 @composite
 def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
-    return _reduced(abs(input - label), reduction)
+    return reduced(abs(input - label), reduction)
 
 
 @composite
@@ -107,9 +115,9 @@ def smooth_l1_loss(
 ) -> Tensor:
     error = abs(input - label)
     if is_known(delta, 0) and not is_huber:
-        return _reduced(error, reduction)
+        return reduced(error, reduction)
     losses = where(error <= delta, error * error * 0.5, (error - delta * 0.5) * delta)
-    return _reduced(losses if is_huber else losses / delta, reduction)
+    return reduced(losses if is_huber else losses / delta, reduction)
 
 
 def _floored_log(x: Tensor) -> Tensor:
@@ -123,7 +131,7 @@ def binary_cross_entropy(
     input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
     losses = (label - 1) * _floored_log(1 - input) - label * _floored_log(input)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(losses if weight is None else losses * weight, reduction)
 
 
 @composite
@@ -133,7 +141,7 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:  # fmt: skip
     scores = log_sigmoid(logit)
     losses = (1 - label) * logit - (scores if pos_weight is None else scores * (label * (pos_weight - 1) + 1))
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(losses if weight is None else losses * weight, reduction)
 
 
 @composite
@@ -144,7 +152,7 @@ def sigmoid_focal_loss(
     p = sigmoid(logit)
     focus = (alpha * label + (1 - alpha) * (1 - label)) * (label * (1 - p) + (1 - label) * p) ** gamma
     losses = binary_cross_entropy_with_logits(logit, label, focus, "none")
-    return _reduced(losses if normalizer is None else losses / normalizer, reduction)
+    return reduced(losses if normalizer is None else losses / normalizer, reduction)
 
 
 @composite
@@ -161,43 +169,43 @@ def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", log_target: bo
         losses = where(label <= 0, 0, label * (log(where(label <= 0, 1, label)) - input))
     if reduction == "batchmean":
         return losses.sum() / (input.shape[0] if input.ndim else 1)
-    return _reduced(losses, reduction)
+    return reduced(losses, reduction)
 
 
 @composite
-def margin_ranking_loss(
-    input: Tensor, other: Tensor, label: Tensor, margin: float = 0.0, reduction: str = "mean"
-) -> Tensor:
-    return _reduced(relu((other - input) * label + margin), reduction)
+def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-05) -> Tensor:
+    wanted = one_hot(label.squeeze(-1), input.shape[-1]).astype(input.dtype).flatten(1)
+    given = input.flatten(1)
+    return (1 - 2 * (given * wanted).sum(1) / (given.sum(1) + wanted.sum(1) + epsilon)).mean()
 
 
 @composite
-def hinge_embedding_loss(
-    input: Tensor, label: Tensor, margin: float = 1.0, reduction: str = "mean"
-) -> Tensor:
-    return _reduced(where(label == 1, input, where(label == -1, relu(margin - input), 0)), reduction)
-
-
-@composite
-def soft_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
-    return _reduced(-log_sigmoid(input * label.astype(input.dtype)), reduction)
-
-
-@composite
-def cosine_embedding_loss(
-    input1: Tensor, input2: Tensor, label: Tensor, margin: float = 0, reduction: str = "mean"
-) -> Tensor:
-    cosine = (input1 * input2).sum(-1) / sqrt(
-        (square(input1).sum(-1) + 1e-11) * (square(input2).sum(-1) + 1e-11)
-    )
-    return _reduced(where(label == 1, 1 - cosine, where(label == -1, relu(cosine - margin), 0)), reduction)
-
-
-@composite
-def triplet_margin_loss(
-    input: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2,
-    epsilon: float = 1e-06, swap: bool = False, reduction: str = "mean",
+def poisson_nll_loss(
+    input: Tensor, label: Tensor, log_input: bool = True, full: bool = False, epsilon: float = 1e-08,
+    reduction: str = "mean",
 ) -> Tensor:  # fmt: skip
-    near, far = (pairwise_distance(input, other, p, epsilon) for other in (positive, negative))
-    far = far.minimum(pairwise_distance(positive, negative, p, epsilon)) if swap else far
-    return _reduced(relu(near - far + margin), reduction)
+    losses = exp(input) - label * input if log_input else input - label * log(input + epsilon)
+    if full:  # Stirling's approximation of log(label!).
+        k = where(label > 1, label, 1)
+        losses = losses + where(label > 1, k * log(k) - k + log(k * math.tau) / 2, 0)
+    return reduced(losses, reduction)
+
+
+@composite
+def gaussian_nll_loss(
+    input: Tensor, label: Tensor, variance: Tensor, full: bool = False, epsilon: float = 1e-06,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    require((variance >= 0).all(), ValueError("a variance cannot be negative"))
+    variance = variance if variance.ndim == input.ndim else variance.unsqueeze(-1)
+    variance = variance + (variance.clip(min=epsilon) - variance).detach()
+    losses = (log(variance) + square(input - label) / variance) / 2
+    return reduced(losses + math.log(math.tau) / 2 if full else losses, reduction)
+
+
+@composite
+def multi_label_soft_margin_loss(
+    input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean"
+) -> Tensor:
+    losses = binary_cross_entropy_with_logits(input, label.astype(input.dtype), weight, "none")
+    return reduced(losses.mean(-1), reduction)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from refrt.core import Size, Tensor, apply, composite
+from refrt.core import Tensor, apply, composite
 from refrt.nn.functional.layouts import (
     as_plane,
     channels_first,
@@ -15,18 +15,22 @@ from refrt.nn.functional.layouts import (
     with_known_pads,
 )
 from refrt.ops import windows
-from refrt.tensor.arithmetic import where
+from refrt.ops.indexing import PutAlong
 from refrt.tensor.sizes import (
     Sizes,
-    as_count,
-    ceil_divide,
+    as_index,
+    as_sizes,
     filled,
     is_known,
     positions,
-    replaced,
+    product,
     require_rank,
+    require_shape,
     reshaped,
 )
+
+Window = tuple[Any, Any, Any]
+"""The kernel, strides and padding."""
 
 
 def _geometry(
@@ -131,69 +135,93 @@ def avg_pool2d(
     return _avg_pool(2, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format)
 
 
-def _bins(x: Tensor, axis: int, count: Size) -> tuple[Tensor, Tensor | None]:
-    """Split `axis` into [count, widest bin]. Uneven bins overlap, and come with a mask of what is inside."""
-    sizes = x.shape
-    size = sizes[axis]
-    if is_known(count, 1) or (type(size) is int and type(count) is int and size % count == 0):
-        return reshaped(x, replaced(sizes, axis, count, ceil_divide(size, count))), None
-    bins = positions(count, 0, 2)
-    starts, ends = bins * size // count, ceil_divide((bins + 1) * size, count)
-    places = starts + positions(ceil_divide(size, count) + 1)
-    is_inside = places < ends
-    trailing = [1] * (x.ndim - 1 - axis)
-    return x[(slice(None),) * axis + (where(is_inside, places, starts),)], reshaped(
-        is_inside, places.shape + trailing
-    )
+def _plane_then_depth(
+    x: Tensor, kernel_size: Any, stride: Any, padding: Any, layout: str
+) -> tuple[Tensor, Window, Window]:
+    """A volume is pooled in two 2-D steps. These are its channels-first form, and the window of each step."""
+    require_rank(x, 5, "the input of 3-D pooling")
+    x, kernel = channels_first(x, layout), per_axis(kernel_size, 3, "kernel_size")
+    strides = kernel if stride is None else per_axis(stride, 3, "stride")
+    pads = paddings(padding, x.shape[2:], kernel, strides, layout)
+    return x, (kernel[1:], strides[1:], pads[1:]), ((kernel[0], 1), (strides[0], 1), [pads[0], (0, 0)])
 
 
-def _counts(x: Tensor, count: int, output_size: Any) -> list[tuple[int, Size]]:
-    """The spatial axes, last first, each with its number of bins. None keeps an axis's size."""
-    require_rank(x, count + 2, f"the input of {count}-D pooling")
-    wanted = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * count
-    if len(wanted) != count or any(is_known(size, 0) for size in wanted):
-        raise ValueError(f"output_size must be one positive int or {count}, not {output_size}")
-    return [
-        (axis, x.shape[axis] if n is None else as_count(n, "output_size")) for axis, n in enumerate(wanted, 2)
-    ][::-1]
+def _as_columns(planes: Tensor, volume: Tensor) -> Tensor:
+    """[batch, channel, depth, pixel]"""
+    return reshaped(planes, [*volume.shape[:3], product(planes.shape[2:])])
 
 
-def _adaptive_mean(x: Tensor, count: int, output_size: Any) -> Tensor:
-    counts = _counts(x, count, output_size)
-    if all(is_known(bins, 1) for _, bins in counts):
-        return x.mean([axis for axis, _ in counts], keepdim=True)
-    for axis, bins in counts:
-        x, is_inside = _bins(x, axis, bins)
-        x = x.mean(axis + 1) if is_inside is None else where(is_inside, x, 0).sum(axis + 1) / is_inside.sum(1)
-    return x
-
-
-def _adaptive_max(x: Tensor, count: int, output_size: Any, return_mask: bool) -> Any:
-    """By position, so that only the first of equal pixels gets the gradient."""
-    counts = _counts(x, count, output_size)
-    pixels = reshaped(positions(math.prod(x.shape[2:])), x.shape[2:]).expand_as(x)
-    for axis, bins in counts:
-        (x, _), (pixels, _) = _bins(x, axis, bins), _bins(pixels, axis, bins)
-        best = x.argmax(axis + 1, keepdim=True)
-        x, pixels = (each.take_along_axis(best, axis + 1).squeeze(axis + 1) for each in (x, pixels))
-    return (x, pixels.astype("int32")) if return_mask else x
+def _as_volume(columns: Tensor, planes: Tensor, layout: str) -> Tensor:
+    return in_format(reshaped(columns, columns.shape[:3] + planes.shape[2:]), layout)
 
 
 @composite
-def adaptive_avg_pool1d(x: Tensor, output_size: Any) -> Tensor:
-    return _adaptive_mean(x, 1, output_size)
+def max_pool3d(
+    x: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Any = 0, return_mask: bool = False,
+    ceil_mode: bool = False, data_format: str = "NCDHW",
+) -> Any:  # fmt: skip
+    x, plane, depth = _plane_then_depth(x, kernel_size, stride, padding, data_format)
+    found = max_pool2d(x.flatten(1, 2), *plane, return_mask, ceil_mode)
+    planes = found[0] if return_mask else found
+    pooled = max_pool2d(_as_columns(planes, x), *depth, return_mask, ceil_mode)
+    if not return_mask:
+        return _as_volume(pooled, planes, data_format)
+    levels = pooled[1] // product(planes.shape[2:])
+    mask = levels * product(x.shape[3:]) + _as_columns(found[1], x).take_along_axis(levels, 2)
+    return _as_volume(pooled[0], planes, data_format), _as_volume(mask, planes, data_format)
 
 
 @composite
-def adaptive_avg_pool2d(x: Tensor, output_size: Any, data_format: str = "NCHW") -> Tensor:
-    return in_format(_adaptive_mean(channels_first(x, data_format), 2, output_size), data_format)
+def avg_pool3d(
+    x: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Any = 0, ceil_mode: bool = False,
+    exclusive: bool = True, divisor_override: float | None = None, data_format: str = "NCDHW",
+) -> Tensor:  # fmt: skip
+    x, plane, depth = _plane_then_depth(x, kernel_size, stride, padding, data_format)
+    planes = avg_pool2d(x.flatten(1, 2), *plane, ceil_mode, exclusive, divisor_override)
+    means = avg_pool2d(_as_columns(planes, x), *depth, ceil_mode, exclusive, divisor_override and 1)
+    return _as_volume(means, planes, data_format)
 
 
-@composite
-def adaptive_max_pool1d(x: Tensor, output_size: Any, return_mask: bool = False) -> Any:
-    return _adaptive_max(x, 1, output_size, return_mask)
+def _unpooled(
+    count: int,
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    layout: str,
+    size: Any,
+) -> Tensor:
+    require_rank(x, count + 2, f"the input of {count}-D unpooling")
+    require_shape(indices.shape, x.shape, "the mask")
+    x, indices = channels_first(x, layout), channels_first(as_index(indices), layout)
+    if size is None:
+        kernel = per_axis(kernel_size, count, "kernel_size")
+        strides = kernel if stride is None else per_axis(stride, count, "stride")
+        axes = zip(x.shape[2:], kernel, strides, per_axis(padding, count, "padding", least=0))
+        size = [(n - 1) * step + taps - 2 * pad for n, taps, step, pad in axes]
+    sizes = as_sizes(size)[-count:]
+    canvas = filled([*x.shape[:2], product(sizes)], 0, x.dtype)
+    y = apply(PutAlong.of(2), canvas, indices.flatten(2), x.flatten(2))
+    return in_format(reshaped(y, x.shape[:2] + sizes), layout)
 
 
-@composite
-def adaptive_max_pool2d(x: Tensor, output_size: Any, return_mask: bool = False) -> Any:
-    return _adaptive_max(x, 2, output_size, return_mask)
+def max_unpool1d(
+    x: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    data_format: str = "NCL", output_size: Sizes | None = None,
+) -> Tensor:  # fmt: skip
+    return _unpooled(1, x, indices, kernel_size, stride, padding, data_format, output_size)
+
+
+def max_unpool2d(
+    x: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    data_format: str = "NCHW", output_size: Sizes | None = None,
+) -> Tensor:  # fmt: skip
+    return _unpooled(2, x, indices, kernel_size, stride, padding, data_format, output_size)
+
+
+def max_unpool3d(
+    x: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    data_format: str = "NCDHW", output_size: Sizes | None = None,
+) -> Tensor:  # fmt: skip
+    return _unpooled(3, x, indices, kernel_size, stride, padding, data_format, output_size)

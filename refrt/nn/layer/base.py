@@ -33,6 +33,27 @@ class HookHandle:
         self.layer._hooks = tuple(hook for hook in self.layer._hooks if hook is not self.hook)
 
 
+class Members(dict[str, Any]):
+    """Paddle's private dicts of members. Model code writes to them, and that must reach the Layer."""
+
+    def __init__(self, layer: Layer, found: dict[str, Any]) -> None:
+        super().__init__(found)
+        self.layer = layer
+
+    def __setitem__(self, name: str, member: Any) -> None:
+        super().__setitem__(name, member)
+        setattr(self.layer, name, member)
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        delattr(self.layer, name)
+
+    def pop(self, name: str, *default: Any) -> Any:
+        if name in self:
+            delattr(self.layer, name)
+        return super().pop(name, *default)
+
+
 class Layer:
     training = True
     _hooks: tuple[Hook, ...] = ()
@@ -131,20 +152,18 @@ class Layer:
     def _own(self, kind: type) -> dict[str, Any]:
         return {name: member for name, member in self._members().items() if isinstance(member, kind)}
 
-    @property
-    def _sub_layers(self) -> dict[str, Layer]:
-        return self._own(Layer)
-
-    @property
-    def _parameters(self) -> dict[str, Parameter]:
+    def _own_parameters(self) -> dict[str, Parameter]:
         return self._own(Parameter)
 
-    @property
-    def _buffers(self) -> dict[str, Tensor]:
+    def _own_buffers(self) -> dict[str, Tensor]:
         return {name: x for name, x in self._own(Tensor).items() if not isinstance(x, Parameter)}
 
+    _sub_layers = property(lambda self: Members(self, self._own(Layer)))
+    _parameters = property(lambda self: Members(self, self._own_parameters()))
+    _buffers = property(lambda self: Members(self, self._own_buffers()))
+
     def named_children(self) -> Iterator[tuple[str, Layer]]:
-        return _first_mentions(self._sub_layers.items())
+        return _first_mentions(self._own(Layer).items())
 
     def children(self) -> Iterator[Layer]:
         return iter([child for _, child in self.named_children()])
@@ -152,7 +171,7 @@ class Layer:
     def _walk(self, prefix: str, above: tuple[Layer, ...] = ()) -> list[tuple[str, Layer]]:
         """This Layer and all below it, by every path that has no cycle."""
         found = [(prefix, self)]
-        for name, child in self._sub_layers.items():
+        for name, child in self._own(Layer).items():
             if child is not self and not any(child is layer for layer in above):
                 found += child._walk(_path(prefix, name), (*above, self))
         return found
@@ -167,21 +186,21 @@ class Layer:
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
     def _named(
-        self, kind: str, prefix: str, include_sublayers: bool, remove_duplicate: bool
+        self, own: Callable[[Layer], Any], prefix: str, include_sublayers: bool, remove_duplicate: bool
     ) -> Iterator[Any]:
         layers = self._walk(prefix) if include_sublayers else [(prefix, self)]
-        found = [(_path(path, name), x) for path, layer in layers for name, x in getattr(layer, kind).items()]
+        found = [(_path(path, name), x) for path, layer in layers for name, x in own(layer).items()]
         return _first_mentions(found) if remove_duplicate else iter(found)
 
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self._named("_parameters", prefix, include_sublayers, remove_duplicate)
+        return self._named(Layer._own_parameters, prefix, include_sublayers, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named("_buffers", prefix, include_sublayers, remove_duplicate)
+        return self._named(Layer._own_buffers, prefix, include_sublayers, remove_duplicate)
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         return [parameter for _, parameter in self.named_parameters(include_sublayers=include_sublayers)]
@@ -224,9 +243,8 @@ class Layer:
 
     @property
     def _state(self) -> dict[str, Tensor]:
-        return self._parameters | {
-            name: x for name, x in self._buffers.items() if name in self._saved_buffers
-        }
+        saved = {name: x for name, x in self._own_buffers().items() if name in self._saved_buffers}
+        return self._own_parameters() | saved
 
     def state_dict(
         self, destination: Any = None, include_sublayers: bool = True, structured_name_prefix: str = ""
@@ -235,7 +253,7 @@ class Layer:
         found = {} if destination is None else destination
         found.update(
             (structured_name_prefix + path, x)
-            for path, x in self._named("_state", "", include_sublayers, False)
+            for path, x in self._named(lambda layer: layer._state, "", include_sublayers, False)
         )
         return found
 
@@ -266,7 +284,7 @@ class Layer:
         return ""
 
     def __repr__(self) -> str:
-        lines = [f"({name}): {child!r}".replace("\n", "\n  ") for name, child in self._sub_layers.items()]
+        lines = [f"({name}): {child!r}".replace("\n", "\n  ") for name, child in self._own(Layer).items()]
         if not lines:
             return f"{type(self).__name__}({self.extra_repr()})"
         return "\n  ".join([f"{type(self).__name__}(", *self.extra_repr().splitlines(), *lines]) + "\n)"

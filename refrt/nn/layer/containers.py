@@ -33,6 +33,12 @@ class Container(Layer):
         else:
             super().__setattr__(name, value)
 
+    def __delattr__(self, name: str) -> None:
+        if name in self._items:
+            del self._items[name]
+        else:
+            super().__delattr__(name)
+
     def _checked(self, item: Any) -> Any:
         if item is not None and not isinstance(item, self._kind):
             raise TypeError(

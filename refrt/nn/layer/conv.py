@@ -12,9 +12,14 @@ from refrt.nn.initializer import Normal
 from refrt.nn.layer.base import Layer
 from refrt.tensor.sizes import Sizes, one_of
 
+_LAYOUTS = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
+
 
 class Convolution(Layer):
+    """Its settings have the names that Paddle gives them, because model code reads them."""
+
     _axes: int
+    _function: Any
 
     def _set_up(
         self, inputs: int, outputs: int, kernel_size: Sizes, groups: int, weight_attr: Any, bias_attr: Any
@@ -36,8 +41,6 @@ class Convolution(Layer):
 
 
 class Direct(Convolution):
-    _function: Any
-
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Any = 0,
         dilation: Sizes = 1, groups: int = 1, padding_mode: str = "zeros", weight_attr: Any = None,
@@ -47,7 +50,7 @@ class Direct(Convolution):
         self._set_up(
             in_channels, out_channels, kernel_size, groups, weight_attr, bias_attr if bias else False
         )
-        data_format, self._border = data_format or ("NCL", "NCHW", "NCDHW")[self._axes - 1], None
+        data_format, self._border = data_format or _LAYOUTS[self._axes], None
         if one_of(padding_mode, ("zeros", "reflect", "replicate", "circular"), "padding_mode") != "zeros":
             if isinstance(padding, str):
                 raise ValueError(
@@ -61,6 +64,11 @@ class Direct(Convolution):
                 data_format,
             )
             padding = 0
+        self._stride, self._dilation = (
+            list(per_axis(stride, self._axes, "stride")),
+            list(per_axis(dilation, self._axes, "dilation")),
+        )
+        self._padding, self._data_format = padding, data_format
         self._settings = stride, padding, dilation, groups, data_format
 
     def forward(self, x: Tensor) -> Tensor:
@@ -82,40 +90,42 @@ class Conv3D(Direct):
 
 
 class Transposed(Convolution):
-    _settings: dict[str, Any]
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Any = 0,
+        output_padding: Sizes = 0, dilation: Sizes = 1, groups: int = 1, weight_attr: Any = None,
+        bias_attr: Any = None, data_format: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self._set_up(in_channels, out_channels, kernel_size, groups, weight_attr, bias_attr)
+        self._stride, self._padding, self._dilation = stride, padding, dilation
+        self.output_padding, self._data_format = output_padding, data_format or _LAYOUTS[self._axes]
 
     def forward(self, x: Tensor, output_size: Sizes | None = None) -> Tensor:
-        function = F.conv2d_transpose if self._axes == 2 else F.conv1d_transpose
-        return function(
-            x, self.weight, self.bias, output_size=output_size, groups=self._groups, **self._settings
-        )
+        return self._function(
+            x, self.weight, self.bias, self._stride, self._padding, self.output_padding,
+            groups=self._groups, dilation=self._dilation, output_size=output_size,
+            data_format=self._data_format,
+        )  # fmt: skip
 
 
 class Conv1DTranspose(Transposed):
-    _axes = 1
+    _axes, _function = 1, staticmethod(F.conv1d_transpose)
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Any = 0,
         output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1, weight_attr: Any = None,
         bias_attr: Any = None, data_format: str = "NCL",
     ) -> None:  # fmt: skip
-        super().__init__()
-        self._set_up(in_channels, out_channels, kernel_size, groups, weight_attr, bias_attr)
-        self._settings = _geometry(stride, padding, output_padding, dilation, data_format)
+        """Paddle has `groups` before `dilation` only here."""
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, output_padding, dilation, groups,
+            weight_attr, bias_attr, data_format,
+        )  # fmt: skip
 
 
 class Conv2DTranspose(Transposed):
-    _axes = 2
-
-    def __init__(
-        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Any = 0,
-        output_padding: Sizes = 0, dilation: Sizes = 1, groups: int = 1, weight_attr: Any = None,
-        bias_attr: Any = None, data_format: str = "NCHW",
-    ) -> None:  # fmt: skip
-        super().__init__()
-        self._set_up(in_channels, out_channels, kernel_size, groups, weight_attr, bias_attr)
-        self._settings = _geometry(stride, padding, output_padding, dilation, data_format)
+    _axes, _function = 2, staticmethod(F.conv2d_transpose)
 
 
-def _geometry(*values: Any) -> dict[str, Any]:
-    return dict(zip(("stride", "padding", "output_padding", "dilation", "data_format"), values))
+class Conv3DTranspose(Transposed):
+    _axes, _function = 3, staticmethod(F.conv3d_transpose)

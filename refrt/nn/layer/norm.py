@@ -82,6 +82,10 @@ class BatchNormalization(Normalization):
         return f"num_features={self._mean.size}, momentum={self._momentum}, epsilon={self._epsilon}"
 
 
+_BatchNormBase = BatchNormalization
+"""Paddle's name for it, which model code tests for."""
+
+
 class BatchNorm1D(BatchNormalization):
     _ranks = (2, 3)
 
@@ -92,6 +96,14 @@ class BatchNorm2D(BatchNormalization):
 
 class BatchNorm3D(BatchNormalization):
     _ranks = (5,)
+
+
+class SyncBatchNorm(BatchNormalization):
+    """refrt trains in one process, so this batch is all the batches that there are."""
+
+    @classmethod
+    def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
+        return layer
 
 
 class BatchNorm(BatchNormalization):
