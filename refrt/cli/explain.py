@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 import refrt_viz
-from refrt.cli.errors import BadInput, OutputFile, writing
-from refrt.cli.options import input_option
+from refrt.cli.errors import BadInput, writing
+from refrt.cli.options import OutputFile, input_option
 from refrt.cli.target import open_target
 from refrt.jit import Lowered
 from refrt.jit.input_spec import InputSpec
@@ -25,7 +25,8 @@ def command(target: str, specs: list[InputSpec], output: Path) -> None:
 
     TARGET is a saved model, or file.py:name with one --input per argument.
     """
-    write_page(open_target(target, specs).lowered, Path(target).name, output)
+    opened = open_target(target, specs)
+    write_page(opened.lowered, opened.title, output)
     click.echo(f"Wrote {output}")
 
 
