@@ -11,7 +11,7 @@ from typing import Any, Literal
 from refrt.oracle.backend import TIMEOUT, Backend, Unsupported, arithmetic_of, find_backend
 from refrt.oracle.blame import Blame, blame_alone, blame_in_place
 from refrt.oracle.case import Case
-from refrt.oracle.judge import Judge, Outcome
+from refrt.oracle.judge import MARGINAL, Judge, Outcome
 from refrt.oracle.report import Finding, Report
 from refrt.oracle.shrinking import Shrunk, shrink_case
 from refrt.oracle.truth import TWINS
@@ -105,7 +105,9 @@ class Checker:
             shrunk = shrink_case(judge, blame) if must_shrink else Shrunk(blame.case, blame.failure, False)
             # The twins try only some ways of taking many close calls. If every node is right by
             # itself, and the difference cannot be had without a close call, then that is its cause.
-            if shrunk.is_minimal and judge.truth(judge.defining(shrunk.case)).close_calls:
+            # A case that has not shrunk to the end gets that benefit only if it is barely wrong.
+            is_excusable = shrunk.is_minimal or shrunk.failure.excess < MARGINAL
+            if is_excusable and judge.truth(judge.defining(shrunk.case)).close_calls:
                 report.is_undecided = True
                 return
         else:
