@@ -16,6 +16,8 @@ from pathlib import Path
 
 import platformdirs
 
+MAX_FILES = 20_000
+"""A kernel takes a few kilobytes. Past this many, the older half is deleted."""
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -23,9 +25,9 @@ def folder() -> Path:
     return Path(os.environ.get("REFRT_CACHE_DIR") or platformdirs.user_cache_dir("refrt")) / "kernels"
 
 
-def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, or returned earlier for this key and this version of the package."""
-    name = hashlib.sha256(_package_digest() + key.encode()).hexdigest()
+def cached(target: str, key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, or returned earlier for this key and this version of the target's code."""
+    name = hashlib.sha256(_code_digest(target) + key.encode()).hexdigest()
     path = folder() / name
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
@@ -35,6 +37,7 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     content = build()
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _trim(path.parent)
         draft = path.with_suffix(f".{uuid.uuid4().hex}")
         draft.write_bytes(_checksum(name, content) + content)
         draft.replace(path)  # Atomic: a reader sees all of the file or none of it.
@@ -46,7 +49,17 @@ def _checksum(name: str, content: bytes) -> bytes:
 
 
 @functools.cache
-def _package_digest() -> bytes:
+def _trim(folder: Path) -> None:
+    """Once in a process is often enough."""
+    files = list(folder.glob("[0-9a-f]" * 2 * _DIGEST_BYTES))
+    if len(files) > MAX_FILES:
+        for file in sorted(files, key=os.path.getmtime)[: -MAX_FILES // 2]:
+            file.unlink(missing_ok=True)
+
+
+@functools.cache
+def _code_digest(target: str) -> bytes:
     """Generated code calls functions of this package, so a change to them must change every name."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    package = Path(__file__).parent
+    files = sorted([*package.glob("*.py"), *(package / target).rglob("*.py")])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()

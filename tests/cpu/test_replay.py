@@ -139,16 +139,28 @@ def test_a_fault_in_a_loop_stops_it_and_names_the_values():
         run(normal(5), np.array(9))
 
 
+def test_a_full_cache_drops_its_oldest_kernels_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setenv("REFRT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_FILES", 4)
+    cache.folder().mkdir()
+    for age, name in enumerate([*(digit * 64 for digit in "01234"), "notes.txt"]):
+        (cache.folder() / name).touch()
+        os.utime(cache.folder() / name, (0, 1000 - age))
+    cache.cached("cpu", "key", lambda: b"new")
+    empty = {file.name for file in cache.folder().iterdir() if not file.stat().st_size}
+    assert empty == {"0" * 64, "1" * 64, "notes.txt"}
+
+
 def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
     monkeypatch.setenv("REFRT_CACHE_DIR", str(tmp_path))
-    assert cache.cached("key", lambda: b"first") == b"first"
-    assert cache.cached("key", lambda: b"unused") == b"first"
+    assert cache.cached("cpu", "key", lambda: b"first") == b"first"
+    assert cache.cached("cpu", "key", lambda: b"unused") == b"first"
     (file,) = cache.folder().iterdir()
     for damage in (b"", file.read_bytes()[:-1], file.read_bytes()[:-1] + b"?"):
         file.write_bytes(damage)
-        assert cache.cached("key", lambda: b"again") == b"again"
+        assert cache.cached("cpu", "key", lambda: b"again") == b"again"
     monkeypatch.setenv("REFRT_CACHE_DIR", str(file))  # No folder can be made there, whoever asks.
-    assert cache.cached("key", lambda: b"anyway") == b"anyway"
+    assert cache.cached("cpu", "key", lambda: b"anyway") == b"anyway"
 
 
 def test_two_processes_fill_one_cache_and_a_third_needs_no_numba(tmp_path):

@@ -55,7 +55,7 @@ def address_of(key: str, build: Callable[[str], bytes]) -> int:
         with _lock:
             symbol = f"refrt_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
             if not _engine().get_function_address(symbol):
-                code = cache.cached(_toolchain() + key, lambda: build(symbol))
+                code = cache.cached("cpu", _toolchain() + key, lambda: build(symbol))
                 _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
                 _engine().finalize_object()
             _addresses[key] = _engine().get_function_address(symbol)

@@ -236,7 +236,7 @@ def compile_ptx(text: str, threads: int, capability: tuple[int, int]) -> bytes:
         signature = (types.int64,) * len(inspect.signature(kernel).parameters)
         return cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=threads)[0].encode()
 
-    return cached(f"{_compiler()} {capability} {threads}\n{text}", build)
+    return cached("cuda", f"{_compiler()} {capability} {threads}\n{text}", build)
 
 
 def assemble(ptx: bytes, capability: tuple[int, int]) -> bytes:
@@ -246,7 +246,7 @@ def assemble(ptx: bytes, capability: tuple[int, int]) -> bytes:
         options = LinkerOptions(arch="sm_{}{}".format(*capability))
         return bytes(Linker(ObjectCode.from_ptx(ptx), options=options).link("cubin").code)
 
-    return cached(ptx.decode(), build)
+    return cached("cuda", ptx.decode(), build)
 
 
 @functools.cache
