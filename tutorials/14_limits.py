@@ -116,16 +116,14 @@ Nearly every other limit comes from one fact. A converted function has two times
 tracing*, and tensors get their numbers later, *on each run*. So Python cannot have a tensor's value:
 """
 
+
 # %%
-activations = [paddle.tanh, paddle.sin]
-
-
-def choose(x, which):
-    return activations[which](x)
+def unfold(x, rank):
+    return x.reshape([1] * (int(rank) - 1) + [-1])
 
 
 with fails(ConversionError):
-    to_static(choose)(small, paddle.to_tensor(1))
+    to_static(unfold)(small, paddle.to_tensor(3))
 
 # %% [markdown]
 """
@@ -213,21 +211,21 @@ def check(spread):
 
 # %% [markdown]
 """
-**2.** A tensor picks from a Python list. Keep `which` a tensor, and make it work for a list of any length.
+**2.** Python cannot sort by a tensor's value. Keep `scores` a tensor, and make it work for any number of rows.
 """
 
 
 # %%
-def apply_one(x, which, functions):
-    return functions[which](x)
+def ranked(rows, scores):
+    order = sorted(range(len(rows)), key=lambda k: scores[k])
+    return paddle.stack([rows[k] for k in order])
 
 
-@exercise(apply_one)
-def check(apply_one):
-    functions = [paddle.neg, paddle.square, paddle.abs]
-    static = to_static(apply_one)
-    results = [static(small, paddle.to_tensor(k), functions).tolist() for k in range(3)]
-    assert results == [[-1, -2], [1, 4], [1, 2]] and static.get_traced_count() == 1
+@exercise(ranked)
+def check(ranked):
+    static = to_static(ranked)
+    results = [static([small, large], scores).tolist() for scores in (small, -small)]
+    assert results == [[[1, 2], [10, 20]], [[10, 20], [1, 2]]] and static.get_traced_count() == 1
 
 
 # %% [markdown]

@@ -13,18 +13,23 @@ from refrt.core import Scalar, Tensor
 from refrt.formats.extras import structure
 from refrt.formats.extras.structure import Structure
 from refrt.formats.writer import unique_names
-from refrt.ir import ListType, Location, Region, Value, join
+from refrt.ir import Location, Region, Value, join
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.recorder import FullTrace
 from refrt.jit.dy2static.results import Finisher
 from refrt.jit.dy2static.state.contents import CONTAINERS
 from refrt.jit.dy2static.state.kinds import is_atom, same_atom
-from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Text
+from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Picked, Text
 from refrt.jit.dy2static.tracing import parameter_names, trace_function
-from refrt.jit.dy2static.values.frozen import Broken, Freezer, Frozen, Group, Leaf
+from refrt.jit.dy2static.values.frozen import Broken, Freezer, Frozen, Group, Leaf, Rows
 from refrt.jit.input_spec import Declared, InputSpec, map_leaves, with_stand_ins
 
 _CONSTANTS = (type(None), bool, int, float, str)
+_UNDECIDED = {
+    Maybe: "something that is None on some runs",
+    Picked: "an object that a tensor picks",
+    Text: "text that a tensor decides",
+}
 
 
 @dataclass
@@ -114,7 +119,7 @@ class _Exporter(Finisher):
         x = frozen.original
         if isinstance(frozen, Broken):
             frozen.poison.refuse("the result")
-        if isinstance(frozen, Leaf) and not isinstance(frozen.value.type, ListType):
+        if isinstance(frozen, Leaf) and not frozen.options:
             return ["number" if isinstance(x, Scalar) else "tensor", self._position(frozen.value)]
         if isinstance(frozen, Group) and not isinstance(x, Maybe | Text | set) and frozen not in above:
             items = {key: self._described(item, (*above, frozen)) for key, item in frozen.items.items()}
@@ -123,9 +128,9 @@ class _Exporter(Finisher):
             return ["tuple" if isinstance(x, tuple) else "list", list(items.values())]
         if type(plain := x.item() if isinstance(x, np.generic) else x) in _CONSTANTS:
             return structure.constant(plain)
-        if isinstance(frozen, Leaf):
+        if isinstance(frozen, Rows):
             refuse("A saved model cannot return a list whose length a tensor decides.", "`stack` it", self.at)
-        what = {Maybe: "something that is None on some runs", Text: "text that a tensor decides"}.get(type(x))
+        what = _UNDECIDED.get(type(x))
         refuse(
             f"A saved model cannot return {what or f'a {type(x).__name__}'}.",
             "return tensors and constants, in lists, tuples or dicts",

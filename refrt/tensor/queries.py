@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from refrt.core import Scalar, Tensor
-from refrt.core.dtypes import as_dtype
+from refrt.core.dtypes import NAMES, as_dtype
 from refrt.tensor.creation import to_tensor
 from refrt.tensor.methods import PRINT_OPTIONS
+from refrt.tensor.sizes import one_of
 
 
 def is_tensor(x: Any) -> bool:
@@ -29,11 +30,11 @@ def is_empty(x: Tensor) -> Tensor:
 
 
 def finfo(dtype: Any) -> Any:
-    return np.finfo(as_dtype(dtype))
+    return np.finfo(one_of(as_dtype(dtype).name, [name for name in NAMES if "float" in name], "the dtype"))
 
 
 def iinfo(dtype: Any) -> Any:
-    return np.iinfo(as_dtype(dtype))
+    return np.iinfo(one_of(as_dtype(dtype).name, [name for name in NAMES if "int" in name], "the dtype"))
 
 
 def set_printoptions(

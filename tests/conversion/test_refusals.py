@@ -150,19 +150,29 @@ def test_write_to_a_tensor_in_a_grown_list(x):
     return paddle.stack(seen)
 
 
-@refused("holds a function")
-def test_tensor_picks_a_function(x):
-    return [paddle.sin, paddle.cos][x.argmax()](x)  # here
+@refused("changed in place")
+def test_write_to_a_dict_in_a_grown_list(x):
+    log = []
+    while x.sum() < 20:
+        x = x * 2
+        log.append({"x": x})
+    log[-1]["x"] = x * 0  # here
+    return log
+
+
+@refused("holds f32[3] and f32[]")
+def test_tensor_picks_from_a_mixed_list(x):
+    return [x, x.sum()][x.argmax()]  # here
 
 
 @refused("dict key")
 def test_item_as_a_key(x):
-    return x * {1: 2.0}.get(x.argmax().item(), 0.0)  # here
+    return {x.argmax().item(): x}  # here
 
 
-@refused("A tensor decides whether")
-def test_picked_string_as_a_key(x):
-    return x * {"up": 2.0}.get("up" if x.sum() > 0 else "down", 0.0)  # here
+@refused("A tensor decides which str")
+def test_picked_string_as_a_new_key(x):
+    return {"up" if x.sum() > 0 else "down": x}  # here
 
 
 @refused("string depends on a tensor")

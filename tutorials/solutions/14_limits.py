@@ -6,12 +6,8 @@ def spread(x):
     return x - x.mean() if x.max() > 10 else x - x / 2
 
 
-def apply_one(x, which, functions):
-    y = x
-    for k, function in enumerate(functions):  # Python unrolls this into one `if` node for each function.
-        if which == k:
-            y = function(x)
-    return y
+def ranked(rows, scores):
+    return paddle.stack(rows)[scores.argsort()]
 
 
 def gcd(a, b):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from refrt.core import Parameter, Scalar, Tensor, assign
+from refrt.core import Parameter, Tensor, assign
 from refrt.core.grad_mode import GradMode
 from refrt.core.tape import FREED, Step, Track
 from refrt.core.views import base_of, view_from
@@ -53,7 +53,7 @@ class Finisher(Assembler):
         variable = self.trace.guards.sources[id(x)].variable
         return f"found[{self.objects.setdefault(variable, len(self.objects))}]"
 
-    def leaf(self, leaf: Leaf) -> str:
+    def tensor(self, leaf: Leaf) -> str:
         """A tensor that is a leaf, or whose graph is spent, needs no backward program."""
         if isinstance(leaf.original, Parameter):
             refuse(
@@ -63,15 +63,15 @@ class Finisher(Assembler):
             )
         self.leaves.append(leaf)
         if leaf.value not in self.spent and not self._is_own_leaf(leaf):
-            return super().leaf(leaf)
-        made = super().leaf(replace(leaf, value=self._detached(leaf.value)))
+            return super().tensor(leaf)
+        made = super().tensor(replace(leaf, value=self._detached(leaf.value)))
         if isinstance(leaf.value.type, TensorType):
             statement = f"{made}._track = {self.code.constant(_spent_track)}()"
             self.code.lines.append(f"{made}.stop_gradient = False" if self._is_own_leaf(leaf) else statement)
         return made
 
     def _is_own_leaf(self, leaf: Leaf) -> bool:
-        return self.trace.leaves.get(leaf.value) is leaf.original
+        return self.trace.leaves.get(leaf.value, UNBOUND) is leaf.original
 
     def _detached(self, value: Value) -> Value:
         return value if value.stop_gradient else self.trace.apply(DETACH, [Tensor(value)])._data
@@ -155,11 +155,7 @@ class Finisher(Assembler):
         """A result that is a view of an input, or of another result, must still be one afterwards."""
         for leaf in self.leaves:
             view = leaf.original._view if isinstance(leaf.original, Tensor) else None
-            if (
-                view is None
-                or isinstance(leaf.original, Scalar)
-                or any(step.bounds for step in view.route.steps())
-            ):
+            if view is None or leaf.is_weak or leaf.kind or any(step.bounds for step in view.route.steps()):
                 continue
             base = base_of(leaf.original)
             if base is not leaf.original and (self.trace.is_outsider(base) or id(base) in self.freeze.done):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,8 @@ from refrt.ir import Region, Value
 from refrt.jit.dy2static.errors import Unreachable
 from refrt.jit.dy2static.flow.arms import Arm, trace_arm
 from refrt.jit.dy2static.flow.outcome import Outcome
-from refrt.jit.dy2static.state.markers import Maybe
+from refrt.jit.dy2static.state.markers import Maybe, Picked
+from refrt.jit.dy2static.state.reading import present_value
 from refrt.jit.dy2static.state.tracer import Trace, current_trace
 from refrt.jit.dy2static.values.protocols import truth_of_object
 from refrt.ops.effects import Check
@@ -27,7 +29,7 @@ def truth(x: Any) -> bool | Scalar:
     if type(x) is Maybe and not x.otherwise:
         return both(x.present, lambda: x.value)
     if not isinstance(x, Tensor):
-        answer = truth_of_object(x)
+        answer = casewise(truth_of_object)(x)
         return answer if type(answer) is bool else truth(answer)
     if x.ndim or x.dtype != bool:
         x = Scalar.of(x != 0 if x.dtype != bool else x)
@@ -73,6 +75,37 @@ def _after_raising(trace: Trace, condition: Value, first: Arm, second: Arm) -> A
             result.region = builder.region
     trace.journal.apply(survivor.changes.values())
     return survivor.result
+
+
+def casewise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, for arguments that a tensor may have picked: each option gets a branch."""
+
+    def distributed(*args: Any, **kwargs: Any) -> Any:
+        given = next((x for x in (*args, *kwargs.values()) if is_picked(x)), None)
+        if given is None:
+            return function(*args, **kwargs)
+
+        def case(option: Any) -> Any:
+            keywords = {key: option if x is given else x for key, x in kwargs.items()}
+            return distributed(*(option if x is given else x for x in args), **keywords)
+
+        if type(given) is Maybe:
+            return case(present_value(given))
+        return _bisect(given, list(given.options), case)
+
+    return distributed
+
+
+def is_picked(x: Any) -> bool:
+    return type(x.value if type(x) is Maybe else x) is Picked
+
+
+def _bisect(picked: Picked, codes: list[int], case: Callable[[Any], Any]) -> Any:
+    if len(codes) == 1:
+        return case(picked.options[codes[0]])
+    middle = len(codes) // 2
+    halves = (functools.partial(_bisect, picked, half, case) for half in (codes[:middle], codes[middle:]))
+    return if_(picked.code < codes[middle], *halves)
 
 
 def not_(x: Any) -> bool | Scalar:

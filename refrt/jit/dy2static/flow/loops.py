@@ -11,7 +11,7 @@ from refrt.core import Scalar, constant
 from refrt.ir import Region, Value, user_location
 from refrt.jit.dy2static.errors import ConversionError, refuse
 from refrt.jit.dy2static.flow.arms import Arm, trace_arm
-from refrt.jit.dy2static.flow.branches import Thunk, if_, truth
+from refrt.jit.dy2static.flow.branches import Thunk, casewise, if_, not_, truth
 from refrt.jit.dy2static.flow.outcome import Outcome
 from refrt.jit.dy2static.state.markers import Poison
 from refrt.jit.dy2static.state.tracer import Trace, current_trace
@@ -89,6 +89,7 @@ def _was_doubted(trace: Trace, entry: Outcome | None) -> bool:
     return entry is not None and any(id(doubt) in trace.doubts_read for doubt in entry.merger.doubts)
 
 
+@casewise
 def for_(items: Any, body: Callable[[Any], Any], running: Thunk = lambda: True) -> None:
     """`running` is the flag that the loop's `break` and `return` clear."""
     if is_counted(items):
@@ -96,6 +97,7 @@ def for_(items: Any, body: Callable[[Any], Any], running: Thunk = lambda: True) 
         return
     iterator = iter(iterable(items))
     for item in iterator:
+        current_trace().require_sound(item if type(item) is Poison else None)
         body(item)
         if (holds := truth(running())) is False:
             return
@@ -104,6 +106,19 @@ def for_(items: Any, body: Callable[[Any], Any], running: Thunk = lambda: True) 
             problem = "A tensor decided how far {} was consumed by this loop."
             current_trace().journal.override(iterator, Poison(problem, "use a list", user_location()))
             return
+
+
+def any_true(items: Any, test: Callable[[Any], Any]) -> Any:
+    """`any(map(test, items))`, which stops at the first that passes."""
+    looking = CellType(True)
+
+    def visit(item: Any) -> None:
+        fails = not_(test(item))
+        current_trace().will_write(looking)
+        looking.cell_contents = fails
+
+    for_(items, visit, lambda: looking.cell_contents)
+    return not_(looking.cell_contents)
 
 
 def _for_counted(items: Counted, body: Callable[[Any], Any], running: Thunk) -> None:

@@ -1,32 +1,36 @@
 """Joining what two paths left behind.
 
 Where the paths agree, nothing is done. Where they hold different tensors or numbers, one new IR
-value stands for both. Containers and plain objects are joined item by item. What cannot be joined
-becomes a `Poison`, and is refused only if somebody reads it.
+value stands for both. Containers and plain objects are joined item by item. Of other objects,
+the program computes only which one it is. What cannot be joined becomes a `Poison`, and is refused
+only if somebody reads it.
 """
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import Any
 
-import numpy as np
-
 from refrt.core import Scalar, Tensor
-from refrt.core.dtypes import CATEGORY, wider
 from refrt.core.views import base_of
-from refrt.ir import ListType, TensorType, Type, Value, join
+from refrt.ir import Value, join
 from refrt.jit.dy2static.flow.arms import Arm
 from refrt.jit.dy2static.state.contents import rebuilt, shell_of
 from refrt.jit.dy2static.state.journal import Older
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, same_atom
 from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Grown, Maybe, Poison, Text
 from refrt.jit.dy2static.state.tracer import Trace
-from refrt.jit.dy2static.values.frozen import Broken, Frozen, Group, Leaf, describe
-from refrt.ops.creation import Constant
-from refrt.ops.layout import Expand
-from refrt.ops.lists import LIST_APPEND, EmptyList
-from refrt.ops.pointwise import Cast
-from refrt.passes.structure import blank
+from refrt.jit.dy2static.values.common import (
+    as_columns,
+    as_value,
+    common_leaf,
+    common_list,
+    is_number,
+    is_numeric,
+)
+from refrt.jit.dy2static.values.frozen import Broken, Frozen, Group, Leaf, Rows, describe, with_values
+from refrt.jit.dy2static.values.number_kinds import widest_kind, with_kind
+from refrt.jit.dy2static.values.tensor_list import changeable
 
 ABSENT = Frozen(NOTHING)
 
@@ -65,8 +69,7 @@ class Merger:
 
     def _merge_different(self, a: Frozen, b: Frozen) -> Any:
         present = [side for side in (a, b) if side.original is not NOTHING]
-        if len(present) == 1 and self._can_keep(present[0]):
-            kept = present[0].original
+        if len(present) == 1 and self._can_keep(kept := present[0].original, present[0].is_whole):
             self.outline.append(repr(kept) if is_atom(kept) else getattr(kept, "__code__", None) or id(kept))
             return kept
         for side in present:
@@ -74,34 +77,33 @@ class Merger:
                 return side.poison
         if (otherwise := _fallback(a, b)) is not NOTHING:
             return self._maybe(a, b, otherwise)
-        if all(_is_tensor(side) or _is_number(side) for side in present):
-            merged = self._tensor(a, b)
-        elif all(isinstance(side, Group) for side in present) and _same_layout(*present):
+        kinds = {type(side.original) for side in present}
+        if all(isinstance(side, Group) for side in present) and _same_layout(*present):
             merged = self._group(a, b, present[0])
-        elif all(type(side.original) is list for side in present) and (grown := self.grown(a, b)):
-            self.trace.journal.override(merged := [self.poison(a, b)], grown)
-        else:
-            merged = None
-        if merged is None:
+        elif kinds in ({list}, {tuple}) and (grown := self.grown(a, b)):
+            self.trace.journal.override(merged := kinds.pop()([self.poison(a, b)]), grown)
+        elif (merged := self._leaf(a, b)) is None:
             return self.doubted(self.poison(a, b))
         self.link(a, b, merged)
         return merged
 
-    def _can_keep(self, only: Frozen) -> bool:
-        """The other path does not care, so can this one's value serve as it is?"""
-        x = only.original
+    def _can_keep(self, x: Any, is_whole: bool = True) -> bool:
+        """Can this object from one path serve as it is after both?"""
         if is_atom(x) or is_fixed(x) or (not isinstance(x, Value) and x in self.older):
             return True
-        return type(only) is Frozen and not self.is_loop
+        return is_whole and not self.is_loop
 
     def link(self, a: Frozen, b: Frozen, merged: Any) -> None:
-        for x in (a.original, b.original):
+        for side in (a, b):
+            x = side.original
             if isinstance(x, Tensor) and not isinstance(x, Scalar):
                 self.trace.aliases.link(self.trace.handle(base_of(x)), merged)
                 self.trace.twins.link(self.trace.handle(x), merged)
-            elif not isinstance(x, tuple | Value | Scalar) and not is_atom(x):
+            elif isinstance(side, Rows) or (isinstance(side, Group) and not isinstance(x, tuple)):
                 self.trace.aliases.link(x, merged)
                 self.trace.twins.link(x, merged)
+            elif isinstance(side, Group) and id(merged) in self.trace.journal.overrides:
+                self.trace.aliases.link(x, merged)
 
     def _group(self, a: Frozen, b: Frozen, like: Any) -> Any:
         self.outline.append(tuple(like.items))
@@ -113,7 +115,7 @@ class Merger:
         self.outline.append(repr(otherwise))
         if not isinstance(otherwise, int | float):
             value = self.merge(inner_a, inner_b)
-        elif (value := self._tensor(inner_a, inner_b)) is None:
+        elif (value := self._leaf(inner_a, inner_b)) is None:
             return self.doubted(self.poison(a, b))
         else:
             self.link(inner_a, inner_b, value)
@@ -121,64 +123,48 @@ class Merger:
         if type(value) is Poison or type(present) is bool:
             return value if present is not False else otherwise
         maybe = Maybe(value, present, otherwise)
-        return maybe if otherwise is UNBOUND or type(otherwise) is str else self.doubted(maybe)
+        return maybe if otherwise is UNBOUND else self.doubted(maybe)
 
-    def _tensor(self, a: Frozen, b: Frozen) -> Any:
-        type = _common_type([side for side in (a, b) if side.original is not NOTHING])
-        if type is None:
+    def _leaf(self, a: Frozen, b: Frozen) -> Any:
+        like = common_leaf(self.trace, [side for side in (a, b) if side.original is not NOTHING])
+        if like is None or not self._keeps_options(like):
             return None
         values = []
         for side, arm in zip((a, b), self.arms):
             with self.trace.builder.inside(arm.region):
-                values.append(self._as_value(side, type))
-        joined = self._join(*values)
+                values.append(as_value(self.trace, side, like))
+        joined, leaves = self._join(*values), self.trace.leaves
         if values[0].stop_gradient != values[1].stop_gradient and a.original is not NOTHING is not b.original:
             self.trace.partly_tracked.add(joined)
         if isinstance(a.original, Value):
-            if a.original in self.trace.leaves and b.original in self.trace.leaves:
-                self.trace.leaves[joined] = self.trace.leaves[a.original]
+            if a.original in leaves and b.original in leaves:
+                leaves[joined] = leaves[a.original]
             return joined
-        return (Tensor if any(_is_tensor(side) and not _is_weak(side) for side in (a, b)) else Scalar)(joined)
+        is_one_number = not like.options and not joined.type.rank
+        return with_kind(like.holding(joined), self.merge(_kind(a), _kind(b)) if is_one_number else None)
+
+    def _keeps_options(self, like: Leaf) -> bool:
+        options = like.options or {}
+        if is_kept := all(map(self._can_keep, options.values())):
+            self.outline.append((like.is_weak, *options))
+        return is_kept
 
     def grown(self, a: Frozen, b: Frozen) -> Grown | None:
         """Two lists of different lengths, as one list of run-time length."""
-        items = [item for side in (a, b) for item in _list_items(side)]
-        if not items or not all(isinstance(item, Leaf) or _is_number(item) for item in items):
+        items = [list(side.items.values()) if isinstance(side, Group) else [] for side in (a, b)]
+        starts = [side.grown if isinstance(side, Rows) else None for side in (a, b)]
+        like = common_list(self.trace, items[0] + items[1], list(filter(None, starts)))
+        if like is None or not all(map(self._keeps_options, like.columns)):
             return None
-        if len({_is_weak(item) for item in items}) > 1 or (type := _common_type(items)) is None:
-            return None
-        values = []
-        for side, arm in zip((a, b), self.arms):
+        self.outline.append(like.layout)
+        columns = []
+        for side, own, start, arm in zip((a, b), items, starts, self.arms):
             with self.trace.builder.inside(arm.region):
-                values.append(side.value if isinstance(side, Leaf) else self.as_list(_list_items(side), type))
-        if join(values[0].type, values[1].type) is None:
-            return None
-        for side in (a, b):
-            for item in _list_items(side) if isinstance(side, Group) else ():
-                self.link(item, ABSENT, side.original)
-        return Grown(self._join(*values), _is_weak(items[0]))
-
-    def as_list(self, items: list[Frozen], type: Type) -> Value:
-        builder = self.trace.builder
-        builder.grad_enabled = True  # Being in a list is not an op, so no_grad does not apply to it.
-        result = builder.apply(EmptyList(ListType.of(type)))
-        for item in items:
-            result = builder.apply(LIST_APPEND, result, self._as_value(item, type))
-        return result
-
-    def _as_value(self, side: Frozen, type: Type) -> Value:
-        builder = self.trace.builder
-        if side.original is NOTHING:
-            return blank(builder, type)
-        if isinstance(side, Leaf):
-            return (
-                side.value
-                if side.value.type.dtype == type.dtype
-                else builder.apply(Cast(type.dtype), side.value)
-            )
-        number = builder.apply(Constant(np.array(side.original, type.dtype)))
-        shape = tuple(1 if size is None else size for size in type.shape)
-        return builder.apply(Expand(shape), number) if shape else number
+                columns.append(as_columns(self.trace, own, like, start))
+            for part in (part for item in own for part in changeable(self.trace, item)):
+                self.trace.aliases.link(part, side.original)
+                self.trace.twins.link(part, side.original)
+        return with_values(like, list(map(self._join, *columns)))
 
     def _join(self, a: Value, b: Value) -> Value:
         type = join(a.type, b.type)
@@ -207,26 +193,14 @@ class Merger:
         return Poison(problem, remedy, self.at)
 
 
-def _is_number(side: Frozen) -> bool:
-    x = side.original
-    return isinstance(x, float) or (type(x) in (int, bool) and -(2**63) <= x < 2**63)
-
-
-def _is_tensor(side: Frozen) -> bool:
-    return isinstance(side, Leaf) and isinstance(side.value.type, TensorType)
-
-
-def _is_weak(side: Frozen) -> bool:
-    return side.is_weak if isinstance(side, Leaf) else True
+def _kind(side: Frozen) -> Frozen:
+    if side.original is NOTHING:
+        return side
+    return (side.kind if isinstance(side, Leaf) else None) or Frozen(widest_kind(side.original))
 
 
 def _item(side: Frozen, key: Any) -> Frozen:
     return side.items[key] if isinstance(side, Group) else side
-
-
-def _list_items(side: Frozen) -> list[Frozen]:
-    """A list of run-time length counts as one item."""
-    return list(side.items.values()) if isinstance(side, Group) else [side] if isinstance(side, Leaf) else []
 
 
 def _same_layout(*groups: Any) -> bool:
@@ -239,41 +213,25 @@ def _hashable(key: Any) -> Any:
     return key if is_atom(key) else id(key)
 
 
-def _common_type(sides: list[Frozen]) -> Type | None:
-    """The tensors must agree. Numbers follow them, unless that would turn a float into an integer."""
-    strong: Type | None = None
-    weak: Type | None = None
-    for side in sides:
-        type = side.value.type if isinstance(side, Leaf) else TensorType(np.array(side.original).dtype, ())
-        type = TensorType(type.dtype, type.shape)
-        if _is_weak(side):
-            weak = type if weak is None else type.with_dtype(wider(weak.dtype, type.dtype))
-        elif (strong := type if strong is None else join(strong, type)) is None:
-            return None
-    if strong is None or weak is None:
-        return strong or weak
-    fits = CATEGORY[weak.dtype.kind] <= CATEGORY[strong.dtype.kind]
-    return (
-        strong
-        if fits and not (strong.rank and any(isinstance(s, Leaf) and s.is_weak for s in sides))
-        else None
-    )
-
-
 def _fallback(a: Frozen, b: Frozen) -> Any:
     """The placeholder that one path still holds where the other has a real value, or NOTHING."""
     held = [x.otherwise if type(x) is Maybe else x for x in (a.original, b.original)]
-    for placeholder in (UNBOUND, None):
-        if any(x is placeholder for x in held):
-            return placeholder
-    if all(type(x) is str for x in held):
-        return held[0]
+    if any(x is UNBOUND for x in held):
+        return UNBOUND
+    if any(x is None for x in held):
+        return NOTHING if all(map(_is_label, (a, b))) else None
     for side, other in ((a, b), (b, a)):
         if type(side.original) is Maybe:
             return side.original.otherwise
-        if _is_number(side) and isinstance(other, Leaf) and _is_tensor(other) and other.value.type.rank:
+        if is_number(side) and isinstance(other, Leaf) and is_numeric(other) and other.value.type.rank:
             return side.original
     return NOTHING
+
+
+def _is_label(side: Frozen) -> bool:
+    """Among strings and enums, None is just one more option."""
+    options = side.options.values() if isinstance(side, Leaf) and side.options else [side.original]
+    return all(x is None or (isinstance(x, str | Enum) and x is not NOTHING) for x in options)
 
 
 def _split(side: Frozen, otherwise: Any) -> tuple[Frozen, Frozen]:
@@ -284,5 +242,5 @@ def _split(side: Frozen, otherwise: Any) -> tuple[Frozen, Frozen]:
     if isinstance(side, Group) and type(x) is Maybe and same_atom(x.otherwise, otherwise):
         return side.items["present"], side.items["value"]
     if same_atom(x, otherwise):
-        return Frozen(False), side if _is_number(side) else ABSENT
+        return Frozen(False), side if is_number(side) else ABSENT
     return Frozen(True), side

@@ -96,8 +96,9 @@ class _Change:
         grown = merger.grown(a, b) if poison is None and type(self.owner) is list else None
         poison = poison or merger.poison(a, b)
         merger.outline.append((id(self.owner), grown is None))
-        # Code that bypasses the converter finds a poison in the list, and not stale items.
-        kept = {0: poison} if type(self.owner) is list else self.snapshots[0]
+        # Code that bypasses the converter, such as an iterator, finds poisons and not stale items.
+        longest = max(len(snapshot) - (OVERRIDE in snapshot) for snapshot in self.snapshots)
+        kept = dict.fromkeys(range(longest), poison) if type(self.owner) is list else self.snapshots[0]
         return kept | {OVERRIDE: grown or merger.doubted(poison)}
 
 

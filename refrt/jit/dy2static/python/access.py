@@ -13,7 +13,7 @@ import numpy as np
 
 from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.flow.branches import if_
+from refrt.jit.dy2static.flow.branches import casewise, if_, is_picked
 from refrt.jit.dy2static.state.contents import CONTAINERS, contents, put
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.journal import Entry
@@ -121,6 +121,7 @@ def write_entry(owner: Any, key: Any, value: Any) -> None:
     put(owner, key, value)
 
 
+@casewise
 def get(owner: Any, name: str) -> Any:
     """`owner.name`"""
     owner, trace = settle(owner), current_trace()
@@ -214,6 +215,9 @@ def _bound_member(owner: Any, name: str, member: Any) -> Any:
 
 def set_attribute(owner: Any, name: str, value: Any, plainly: bool = False) -> None:
     """`owner.name = value`, or `del` if `value` is UNBOUND. `plainly` means as `object` would do it."""
+    if is_picked(owner):
+        casewise(lambda owner: set_attribute(owner, name, value, plainly))(owner)
+        return
     owner, deletes = settle(owner), value is UNBOUND
     if not plainly and (method := special(owner, "__delattr__" if deletes else "__setattr__")):
         method(name) if deletes else method(name, value)

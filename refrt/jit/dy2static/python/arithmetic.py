@@ -7,37 +7,39 @@ from functools import partial
 from typing import Any
 
 from refrt.core import Scalar, Tensor
+from refrt.core.control import require
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.flow.branches import if_
-from refrt.jit.dy2static.python.list_methods import extend, joined
+from refrt.jit.dy2static.flow.branches import casewise, either, is_picked
+from refrt.jit.dy2static.flow.loops import any_true
+from refrt.jit.dy2static.python.list_methods import extend, joined, tuple_of
 from refrt.jit.dy2static.state.contents import CONTAINERS
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.kinds import is_atom
 from refrt.jit.dy2static.state.markers import Maybe, Text
 from refrt.jit.dy2static.state.reading import consume, is_grown, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.state.tracer import current_trace
+from refrt.jit.dy2static.values.number_kinds import after_operator
 from refrt.jit.dy2static.values.protocols import explain_failure, looked_at, special
 
 
+@casewise
 def binary(name: str, a: Any, b: Any) -> Any:
     """`a + b`, `a < b` and the like."""
     if not (isinstance(a, Tensor | int | float) and isinstance(b, Tensor | int | float)):
-        for x, other in (a, b), (b, a):
-            if name in ("eq", "ne") and type(x) is Maybe and type(x.otherwise) is str:
-                return if_(
-                    x.present, *(partial(binary, name, each, other) for each in (x.value, x.otherwise))
-                )
         a, b = _stretched(a, b), _stretched(b, a)
-        if name == "add" and type(a) is list is type(b) and (is_grown(a) or is_grown(b)):
-            return joined(a, b)
+        if name == "add" and type(a) is type(b) and (is_grown(a) or is_grown(b)):
+            return joined(a, b) if type(a) is list else tuple_of(joined(a, b))
         if _makes_text(name, a, b):
             return Text(getattr(operator, name), a, snapshot(b))
         for method, other in (special(a, f"__{name}__"), b), (special(b, f"__r{name}__"), a):
             if method and (result := method(other)) is not NotImplemented:
                 return result
         a, b = (use(x) if type(x) in (list, tuple) and name in ("add", "mul") else expose(x) for x in (a, b))
+    if name in ("lshift", "rshift") and Scalar in (type(a), type(b)):
+        require(b >= 0, ValueError("negative shift count"))
+        return binary("mul" if name == "lshift" else "floordiv", a, 2**b)
     try:
-        return getattr(operator, f"__{name}__")(a, b)
+        return after_operator(name, getattr(operator, f"__{name}__")(a, b), a, b)
     except TypeError as error:
         return explain_failure(error, a, b)
 
@@ -45,6 +47,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
 def _makes_text(name: str, a: Any, b: Any) -> bool:
     if name == "mod":
         return isinstance(a, str | Text) and is_symbolic((a, b))
+    if name == "mul":
+        return any(isinstance(x, str | Text) for x in (a, b)) and is_symbolic((a, b))
     return name == "add" and Text in (type(a), type(b))
 
 
@@ -60,6 +64,8 @@ def _stretched(x: Any, other: Any) -> Any:
 
 def augment(name: str, a: Any, b: Any) -> Any:
     """`a += b` and the like."""
+    if is_picked(a):
+        return casewise(augment)(name, a, b)
     if isinstance(a, Tensor | Maybe) or is_atom(a) or not hasattr(a, f"__i{name}__"):
         return binary(name, a, b)
     if method := special(a, f"__i{name}__"):
@@ -75,7 +81,12 @@ def is_(a: Any, b: Any) -> Any:
     for x, other in ((a, b), (b, a)):
         if type(x) is Maybe and x.otherwise is None and other is None:
             current_trace().doubts_read.add(id(x))
-            return x.present ^ True
+            return either(x.present ^ True, partial(is_, x.value, None)) if is_picked(x) else x.present ^ True
+    return _is_same(a, b)
+
+
+@casewise
+def _is_same(a: Any, b: Any) -> Any:
     a, b = settle(a), settle(b)
     for x, other in ((a, b), (b, a)):
         if isinstance(other, bool) and isinstance(x, Scalar):
@@ -92,17 +103,19 @@ def is_(a: Any, b: Any) -> Any:
     return a is b
 
 
+@casewise
 def in_(x: Any, items: Any) -> Any:
     x, items = settle(x), settle(items)
     if method := special(items, "__contains__"):
         return method(x)
-    if (
-        isinstance(x, Tensor)
-        and isinstance(items, list | tuple | range | set | frozenset)
-        and is_atom(tuple(use(items)))
+    is_hashed = isinstance(items, set | frozenset | dict)  # A tensor's hash is its identity.
+    if is_grown(items) or (
+        isinstance(items, (*CONTAINERS, frozenset, range))
+        and (isinstance(x, Scalar) if is_hashed else is_symbolic((x, use(items))))
     ):
-        found: Any = False
-        for item in items if isinstance(x, Scalar) or not isinstance(items, set | frozenset) else ():
-            found = found | (x == item).item() if isinstance(item, int | float) else found
-        return found
+        return any_true(items, partial(_equals, x))
     return (x if isinstance(items, dict | set) else expose(x)) in looked_at(items)
+
+
+def _equals(x: Any, item: Any) -> Any:
+    return x is item or binary("eq", item, x)

@@ -22,11 +22,13 @@ from typing import Any
 import numpy as np
 
 from refrt.autograd import PyLayer, PyLayerContext
-from refrt.core import Tensor, control
+from refrt.core import Scalar, Tensor, control
 from refrt.jit.dy2static.errors import refuse
+from refrt.jit.dy2static.flow.branches import casewise, is_picked
 from refrt.jit.dy2static.python import access
 from refrt.jit.dy2static.python.list_methods import METHODS as LIST_METHODS
 from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS, text
+from refrt.jit.dy2static.python.targets import looked_up
 from refrt.jit.dy2static.rewriting.convert import rewritten
 from refrt.jit.dy2static.state.contents import CONTAINERS
 from refrt.jit.dy2static.state.exposing import expose
@@ -72,6 +74,8 @@ _ARRAY_WRITERS = {"fill", "sort", "put", "resize", "partition"}
 
 
 def call(function: Any) -> Function:
+    if is_picked(function):
+        return partial(casewise(lambda case, /, *args, **kwargs: call(case)(*args, **kwargs)), function)
     function = settle(function)
     if is_output(function):
         return partial(_output, function)
@@ -81,11 +85,12 @@ def call(function: Any) -> Function:
         if function in _CALL_BACK:
             return partial(_with_callbacks, function)
         if function in REPLACEMENTS:
-            return REPLACEMENTS[function]
+            return casewise(REPLACEMENTS[function])
     if isinstance(function, type):
         return partial(_construct, function)
     if type(function) is FunctionType:
-        return convert_function(function)
+        converted = convert_function(function)
+        return converted if type(converted) is FunctionType else casewise(converted)
     if type(function) is MethodType:
         require_repeatable(function)
         if is_generator(function.__self__):  # Its state is hidden from the journal.
@@ -107,6 +112,7 @@ def call(function: Any) -> Function:
     return special(function, "__call__") or partial(_unconverted, expose(function))
 
 
+@casewise
 def _unconverted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     if is_unseeded_generator(function, args, kwargs):
         refuse(
@@ -196,6 +202,10 @@ def _is_plain_dataclass(cls: type, initialiser: Any) -> bool:
 
 def _builtin_method(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = method.__name__
+    if name in ("get", "pop", "index", "count") and args and is_picked(args[0]):
+        return casewise(lambda key: _builtin_method(method, owner, key, *args[1:], **kwargs))(args[0])
+    if name == "get" and type(owner) is dict and isinstance(args[0], Scalar):
+        return looked_up(owner, args[0], lambda: method(UNBOUND, *args[1:]))
     if name in ("__setattr__", "__delattr__"):
         return access.set_attribute(owner, args[0], args[1] if len(args) > 1 else UNBOUND, plainly=True)
     if name == "__getattribute__":

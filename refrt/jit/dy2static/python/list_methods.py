@@ -39,6 +39,16 @@ def joined(*parts: Any) -> list[Any]:
     return result
 
 
+def tuple_of(fresh: list[Any]) -> tuple[Any, ...]:
+    """The items of a list that nobody else holds."""
+    result, trace = tuple(fresh), current_trace()
+    if is_grown(fresh):
+        result = (*result, None)  # An object of its own, even if there are no items.
+        trace.journal.override(result, trace.journal.overrides[id(fresh)])
+        trace.aliases.link(fresh, result)
+    return result
+
+
 def comprehend(items: Any, comprehension: Callable[[Any], Any]) -> Any:
     """A comprehension over something of run-time length is a loop that appends."""
     if not is_counted(items):

@@ -13,19 +13,21 @@ from refrt.core.control import require
 from refrt.core.operators import cast, elementwise
 from refrt.ir import FLOAT64, INT64
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.flow.branches import if_, truth
-from refrt.jit.dy2static.flow.loops import for_
+from refrt.jit.dy2static.flow.branches import casewise, if_, not_, truth
+from refrt.jit.dy2static.flow.loops import any_true, for_
 from refrt.jit.dy2static.python import access
 from refrt.jit.dy2static.python.arithmetic import binary
-from refrt.jit.dy2static.python.list_methods import joined
+from refrt.jit.dy2static.python.list_methods import joined, tuple_of
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Maybe, Text
 from refrt.jit.dy2static.state.reading import is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values import protocols, sequences
+from refrt.jit.dy2static.values.number_kinds import KINDS, varying_kind, widest_kind
 from refrt.jit.dy2static.values.protocols import iterable, special
 from refrt.jit.dy2static.values.sequences import is_counted
+from refrt.jit.dy2static.values.tensor_list import TensorList
 from refrt.ops import pointwise
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
@@ -71,8 +73,8 @@ def _combine(builtin: Any, *args: Any, **kwargs: Any) -> Any:
 
 @replaces(list, tuple, set, frozenset, iter)
 def _collect(builtin: Any, *args: Any) -> Any:
-    if builtin is list and args and is_counted(args[0]):
-        return joined(args[0])
+    if builtin in (list, tuple) and args and is_counted(args[0]):
+        return joined(args[0]) if builtin is list else tuple_of(joined(args[0]))
     return builtin(*map(iterable, args[:1]), *args[1:])
 
 
@@ -95,15 +97,7 @@ def _sum(_: Any, items: Any, start: Any = 0) -> Any:
 
 @replaces(any, all)
 def _any_or_all(builtin: Any, items: Any) -> Any:
-    undecided: Any = True
-
-    def visit(item: Any) -> None:
-        nonlocal undecided
-        access.will_write_cells(lambda: undecided)
-        undecided = truth(item) if builtin is all else truth(item) ^ True
-
-    for_(items, visit, lambda: undecided)
-    return undecided if builtin is all else undecided ^ True
+    return any_true(items, truth) if builtin is any else not_(any_true(items, not_))
 
 
 @replaces(max, min)
@@ -181,7 +175,11 @@ def python_type(x: Any) -> type:
 
 @replaces(type)
 def _type(_: Any, *args: Any) -> Any:
-    return python_type(settle(args[0])) if len(args) == 1 else type(*args)
+    if len(args) > 1:
+        return type(*args)
+    if (kind := varying_kind(x := settle(args[0]))) is None:
+        return python_type(x)
+    return TensorList(KINDS[: widest_kind(x) + 1])[kind]
 
 
 @replaces(isinstance)
@@ -189,11 +187,9 @@ def _isinstance(_: Any, x: Any, kinds: Any) -> Any:
     if type(x) is Maybe:
         current_trace().doubts_read.add(id(x))
         return if_(x.present, lambda: _isinstance(_, x.value, kinds), lambda: isinstance(x.otherwise, kinds))
-    return (
-        issubclass(python_type(x), kinds)
-        if isinstance(x, Scalar | Text)
-        else isinstance(settle(x), use(kinds))
-    )
+    if isinstance(x, Scalar | Text) or varying_kind(x) is not None:
+        return casewise(issubclass)(_type(type, x), use(kinds))
+    return casewise(lambda x: isinstance(settle(x), use(kinds)))(x)
 
 
 @replaces(getattr, hasattr)

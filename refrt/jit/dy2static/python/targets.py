@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
-from refrt.core import Tensor
+from refrt.core import Scalar, Tensor, constant
+from refrt.jit.dy2static.flow.branches import Thunk, casewise, if_, is_picked
 from refrt.jit.dy2static.python.access import get, set_attribute, write_entry
 from refrt.jit.dy2static.python.arithmetic import augment
-from refrt.jit.dy2static.python.list_methods import sliced
+from refrt.jit.dy2static.python.list_methods import METHODS, sliced, tuple_of
 from refrt.jit.dy2static.state.contents import CONTAINERS, SEQUENCES
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.kinds import is_atom
@@ -44,21 +46,22 @@ class Items:
     """`a[k]` becomes `Items(a)[k]`."""
 
     def __init__(self, owner: Any) -> None:
-        self.owner, self.trace = settle(owner), current_trace()
+        self.owner, self.trace = owner if is_picked(owner) else settle(owner), current_trace()
 
     def _picked_at_run_time(self, key: Any) -> bool:
         return isinstance(self.owner, list | tuple) and (isinstance(key, Tensor) or is_grown(self.owner))
 
     def __getitem__(self, key: Any) -> Any:
+        if is_picked(self.owner) or is_picked(key):
+            return casewise(lambda owner, key: Items(owner)[key])(self.owner, key)
         owner, key = self.owner, _key(self.owner, key)
         if method := special(owner, "__getitem__"):
             return method(key)
-        if (
-            type(key) is slice
-            and isinstance(owner, list)
-            and is_symbolic((key.start, key.stop)) | is_grown(owner)
-        ):
-            return sliced(owner, key)
+        is_slice = type(key) is slice and type(owner) in (list, tuple)
+        if is_slice and (is_symbolic((key.start, key.stop)) or is_grown(owner)):
+            return sliced(owner, key) if type(owner) is list else tuple_of(sliced(owner, key))
+        if type(owner) is dict and isinstance(key, Scalar):
+            return looked_up(owner, key, partial(_raise, KeyError(key)))
         if self._picked_at_run_time(key):
             return TensorList(owner)[key]
         if isinstance(owner, Counted | Text):
@@ -76,6 +79,9 @@ class Items:
         return read(guard_entry(self.trace, owner, key, owner[key]), "")
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if is_picked(self.owner) or is_picked(key):
+            casewise(lambda owner, key: Items(owner).__setitem__(key, value))(self.owner, key)
+            return
         owner, key = self.owner, _key(self.owner, key)
         if method := special(owner, "__setitem__"):
             method(key, value)
@@ -90,6 +96,8 @@ class Items:
     def __delitem__(self, key: Any) -> None:
         if method := special(self.owner, "__delitem__"):
             method(key)
+        elif type(self.owner) is list and type(key) is not slice and is_grown(self.owner):
+            METHODS["pop"](self.owner, key)
         else:
             self._will_change()
             del self.owner[key]
@@ -101,6 +109,19 @@ class Items:
             consume(self.owner if self.owner.base is None else self.owner.base)
         else:
             expose(self.owner)
+
+
+def looked_up(table: dict[Any, Any], key: Scalar, missing: Thunk) -> Any:
+    """`table[key]`, for a number that only the running program knows."""
+    keys = [each for each in use(table) if isinstance(each, int | float)]
+    if not keys:
+        return missing()
+    matches, values = constant(keys) == key, [table[each] for each in keys]
+    return if_(matches.any(), lambda: TensorList(values)[matches.astype("int32").argmax()], missing)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def _key(owner: Any, key: Any) -> Any:

@@ -162,8 +162,14 @@ class Aliases:
             pending = list(found.values())
             while pending:
                 for other in edges.get(id(pending.pop()), ()):
-                    # Two lists that share an item are still two lists.
-                    if id(other) not in found and (isinstance(x, Tensor) or not isinstance(other, Tensor)):
+                    if id(other) not in found and _may_show_in(other, x):
                         found[id(other)] = other
                         pending.append(other)
         return list(found.values())[1:]
+
+
+def _may_show_in(other: Any, changed: Any) -> bool:
+    """Items are linked to their lists. But two lists that share an item are still two lists."""
+    if isinstance(changed, list):
+        return isinstance(other, list | tuple)
+    return isinstance(changed, Tensor) or not isinstance(other, Tensor)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple, NoReturn
 
-from refrt.ir import Location, Value, user_location
+from refrt.ir import Location, user_location
 from refrt.jit.dy2static.errors import ConversionError, refuse
 
 
@@ -38,7 +38,7 @@ class Poison:
 
 @dataclass(eq=False)
 class Maybe:
-    """`value if present else otherwise`, where `otherwise` is None, a number, a string or UNBOUND."""
+    """`value if present else otherwise`, where `otherwise` is None, a number or UNBOUND."""
 
     value: Any
     present: Any
@@ -51,11 +51,34 @@ class Maybe:
     __eq__ = __hash__ = __bool__ = _refuse
 
 
-class Grown(NamedTuple):
-    """The contents of a Python list whose length only the running program knows."""
+Options = dict[int, Any]
+"""Objects by their codes. The trace gives each object one code."""
 
-    value: Value
-    holds_numbers: bool
+
+@dataclass(eq=False)
+class Picked:
+    """One of several objects that no tensor can hold, such as strings, functions or Layers."""
+
+    code: Any
+    options: Options
+
+    def refuse(self, *_: object) -> NoReturn:
+        kinds = " or ".join(dict.fromkeys(type(option).__name__ for option in self.options.values()))
+        refuse(f"A tensor decides which {kinds} this is.", "move its use into the branches that choose it")
+
+    __eq__ = __hash__ = __bool__ = __str__ = __iter__ = __call__ = refuse
+
+
+Layout = tuple[type, tuple[tuple[Any, "Layout"], ...]] | None
+"""The structure of an item: its class and the layout under each key, or None for a leaf."""
+
+
+class Grown(NamedTuple):
+    """The contents of a Python list or tuple whose length only the running program knows."""
+
+    layout: Layout
+    columns: tuple[Any, ...]
+    """For each leaf of an item, a `Leaf` with the IR list of them all."""
 
 
 class Text:

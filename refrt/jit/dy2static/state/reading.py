@@ -14,7 +14,7 @@ from refrt.jit.dy2static.errors import refusal, refuse
 from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, contents
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.journal import OVERRIDE
-from refrt.jit.dy2static.state.markers import UNBOUND, Grown, Maybe, Poison, Text
+from refrt.jit.dy2static.state.markers import UNBOUND, Grown, Maybe, Picked, Poison, Text
 from refrt.jit.dy2static.state.tracer import Trace, current_trace
 
 
@@ -44,22 +44,25 @@ def _is_read_by_user() -> bool:
 
 def settle(x: Any) -> Any:
     """`x` with no doubt left about what kind of thing it is."""
-    trace = current_trace()
     while type(x) is Maybe:
-        trace.doubts_read.add(id(x))
-        if type(x.otherwise) is str:
-            refuse("A tensor decides which string this is.", "only compare it, print it or return it")
-        held = "unbound" if x.otherwise is UNBOUND else repr(x.otherwise)
-        problem = f"This value is {held} on the path that this call took, and something else on other paths."
-        remedy = (
-            "test it with `is None` first"
-            if x.otherwise is None
-            else "start it as a tensor of its final shape"
-        )
-        trace.check(x.present, refusal(problem, remedy))
-        x = x.value
-    trace.require_sound(x)
+        x = present_value(x)
+    if type(x) is Picked:
+        x.refuse()
+    current_trace().require_sound(x)
     return x
+
+
+def present_value(x: Maybe) -> Any:
+    """The runs on which it is only a placeholder are refused."""
+    trace = current_trace()
+    trace.doubts_read.add(id(x))
+    held = "unbound" if x.otherwise is UNBOUND else repr(x.otherwise)
+    problem = f"This value is {held} on the path that this call took, and something else on other paths."
+    remedy = (
+        "test it with `is None` first" if x.otherwise is None else "start it as a tensor of its final shape"
+    )
+    trace.check(x.present, refusal(problem, remedy))
+    return x.value
 
 
 def is_grown(x: Any) -> bool:
@@ -163,7 +166,7 @@ def consume(x: Any) -> None:
 
 def is_symbolic(x: Any) -> bool:
     """Does the value, or anything in these containers, have to wait until the program runs?"""
-    if isinstance(x, Tensor | Maybe | Text) or is_grown(x):
+    if isinstance(x, Tensor | Maybe | Picked | Text) or is_grown(x):
         return True
     return isinstance(x, CONTAINERS) and any(map(is_symbolic, contents(x).values()))
 
@@ -171,7 +174,7 @@ def is_symbolic(x: Any) -> bool:
 def snapshot(x: Any) -> Any:
     """A copy that later in-place writes do not reach."""
     if isinstance(x, Tensor):
-        return (Scalar if isinstance(x, Scalar) else Tensor)(current_trace().value(x))
+        return x if "_kind" in vars(x) or isinstance(x, Scalar) else Tensor(current_trace().value(x))
     if type(x) in (list, tuple) and not is_grown(x):
         return type(x)(map(snapshot, use(x)))
     return {key: snapshot(item) for key, item in use(x).items()} if type(x) is dict else x

@@ -13,6 +13,7 @@ from refrt.ir import Builder, Location, Node, Op, Region, TensorType, Type, Valu
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.state.guards import Guards, Miss
 from refrt.jit.dy2static.state.journal import Aliases, Journal, Older
+from refrt.jit.dy2static.state.kinds import is_atom
 from refrt.jit.dy2static.state.markers import Poison
 from refrt.ops import Primitive
 from refrt.ops.control import Composite
@@ -56,6 +57,7 @@ class Trace:
         self.layer_path = ""
         self.fixed_location: Location | None = None
         self._stand_in_ids: set[int] = set()
+        self._codes: dict[Any, tuple[int, Any]] = {}
         self._emitted = 0
 
     def refuse(self, problem: str, remedy: str) -> NoReturn:
@@ -67,6 +69,11 @@ class Trace:
 
     def is_outsider(self, x: Any) -> bool:
         return id(x) in self.guards.sources
+
+    def code_of(self, x: Any) -> int:
+        """The number that stands for `x` where a tensor picks it."""
+        key = (type(x), repr(x)) if is_atom(x) else id(x)
+        return self._codes.setdefault(key, (len(self._codes), x))[0]
 
     def older(self, *roots: Any) -> Older:
         return Older(self.journal, roots, lambda x: id(x) in self._stand_in_ids)

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from refrt.core import Scalar, Tensor, constant
+from refrt.core import Tensor, constant
 from refrt.core.tape import Step, Track
 from refrt.ir import ListType, Location, Value
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.state.codegen import Code
 from refrt.jit.dy2static.state.contents import rebuilt, shell_of
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed
-from refrt.jit.dy2static.state.markers import Maybe, Text
+from refrt.jit.dy2static.state.markers import Layout, Maybe, Text
 from refrt.jit.dy2static.state.tracer import Trace
-from refrt.jit.dy2static.values.frozen import Broken, Freezer, Frozen, Group, Leaf
+from refrt.jit.dy2static.values.frozen import Broken, Freezer, Frozen, Group, Leaf, Rows, put_together
+from refrt.jit.dy2static.values.number_kinds import as_kind
 from refrt.ops.lists import Items
 
 
@@ -43,21 +44,39 @@ class Assembler:
     def _expression(self, frozen: Frozen, name: str) -> str:
         if isinstance(frozen, Broken):
             frozen.poison.refuse(name)
-        if not isinstance(frozen, Leaf | Group):
+        if frozen.is_whole:
             return self._whole(frozen.original)
         if frozen not in self.variables:
             self.variables[frozen] = None
-            made = self.leaf(frozen) if isinstance(frozen, Leaf) else self._group(frozen, name)
-            self.variables[frozen] = self.code.bind(made)
+            self.variables[frozen] = self.code.bind(self._made(frozen, name))
         return self.variables[frozen] or refuse(
             "An object that holds itself cannot leave.", "break the cycle", self.at
         )
 
-    def leaf(self, leaf: Leaf) -> str:
-        output = self.output(leaf.value)
-        if isinstance(leaf.value.type, ListType):
-            return f"{self.code.constant(unpack)}({output}, {leaf.is_weak})"
-        return f"{output}.item()" if isinstance(leaf.original, Scalar) else output
+    def _made(self, frozen: Any, name: str) -> str:
+        constant = self.code.constant
+        if isinstance(frozen, Group):
+            return self._group(frozen, name)
+        if isinstance(frozen, Rows):
+            columns = ", ".join(self._expression(column, name) for column in frozen.grown.columns)
+            rows = f"{constant(_rows)}({constant(frozen.grown.layout)}, {columns})"
+            return rows if isinstance(frozen.original, list) else f"tuple({rows})"
+        tensor = self.tensor(frozen)
+        if isinstance(frozen.value.type, ListType):
+            return f"[{self._item(frozen, 'item')} for item in {constant(_unpack)}({tensor})]"
+        return self._item(frozen, tensor)
+
+    def tensor(self, leaf: Leaf) -> str:
+        return self.output(leaf.value)
+
+    def _item(self, leaf: Leaf, tensor: str) -> str:
+        """The Python value that a tensor stands for."""
+        if leaf.options:
+            options = ", ".join(f"{code}: {self._whole(x)}" for code, x in leaf.options.items())
+            return f"{{{options}}}[{tensor}.item()]"
+        if leaf.kind:
+            return f"{self.code.constant(as_kind)}({tensor}, {self._expression(leaf.kind, '')})"
+        return f"{tensor}.item()" if leaf.is_weak else tensor
 
     def _group(self, group: Group, name: str) -> str:
         x, items = group.original, {key: self._expression(item, name) for key, item in group.items.items()}
@@ -94,11 +113,11 @@ class HostAssembler(Assembler):
 
     def outsider(self, x: Any) -> str:
         if isinstance(x, Tensor):
-            return self.leaf(Leaf(x, self.trace.value(x)))
+            return self.tensor(Leaf(x, self.trace.value(x)))
         return super().outsider(x)
 
-    def leaf(self, leaf: Leaf) -> str:
-        made = super().leaf(leaf)
+    def tensor(self, leaf: Leaf) -> str:
+        made = super().tensor(leaf)
         if not leaf.value.stop_gradient and not isinstance(leaf.value.type, ListType):
             self.code.lines.append(f"{made}.stop_gradient = False")  # It shows when a tensor is printed.
         return made
@@ -115,14 +134,18 @@ def deferred(
     return assembler.code.function("deferred", "*arrays", lines), assembler.values
 
 
-def unpack(packed: Tensor, holds_numbers: bool) -> list[Any]:
+def _rows(layout: Layout, *columns: list[Any]) -> list[Any]:
+    return [put_together(layout, iter(row)) for row in zip(*columns)]
+
+
+def _unpack(packed: Tensor) -> list[Tensor]:
     """A run-time list as a Python list. Its tensors send their gradients back as one list."""
     tensors = [Tensor(item) for item in packed._data]
     if packed._track is not None:
         step = _Unpacked(packed._track, tensors)
         for index, tensor in enumerate(tensors):
             tensor._track = Track(step, index)
-    return [tensor.item() for tensor in tensors] if holds_numbers else tensors
+    return tensors
 
 
 class _Unpacked(Step):

@@ -1,110 +1,144 @@
 """Python lists whose length only the running program knows.
 
 The user's list object stays, since aliases may point to it. The journal overrides its contents
-with an IR list, and converted code works on it through a `TensorList`.
+with IR lists, one for each tensor or number in an item, and converted code works on it through a
+`TensorList`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from refrt.core import Scalar, Tensor, apply, constant
+from refrt.core import Scalar, Tensor, apply
 from refrt.core.grad_mode import GradMode
 from refrt.core.operators import cast, is_number
 from refrt.core.views import base_of
-from refrt.ir import INT64, ListType, join, user_location
+from refrt.ir import INT64, Value, user_location
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.state.markers import Grown, Poison
+from refrt.jit.dy2static.state.markers import Grown, Maybe, Poison
 from refrt.jit.dy2static.state.reading import settle, use
-from refrt.jit.dy2static.state.tracer import current_trace
+from refrt.jit.dy2static.state.tracer import Trace, current_trace
+from refrt.jit.dy2static.values.common import as_columns, as_value, common_list
+from refrt.jit.dy2static.values.frozen import (
+    Broken,
+    Freezer,
+    Frozen,
+    Group,
+    Rows,
+    describe,
+    put_together,
+    taken_apart,
+    with_values,
+)
 from refrt.ops import Primitive, lists
+
+_ONE_KIND = "give all items one structure, with numbers or tensors of one dtype and rank at each place"
 
 
 class TensorList:
-    def __init__(self, owner: list[Any] | tuple[Any, ...]) -> None:
+    def __init__(self, owner: Sequence[Any]) -> None:
         """An ordinary list or tuple will do too, if its items are all of one kind."""
         self.owner, self.trace = owner, current_trace()
         grown = self.trace.journal.overrides.get(id(owner))
-        if isinstance(grown, Grown):
-            self.items, self.holds_numbers = Tensor(grown.value), grown.holds_numbers
-            return
-        if not use(owner):
-            raise IndexError("list index out of range")
-        self.holds_numbers = all(map(is_number, owner))
-        first = _as_tensor(max(owner, key=_is_float) if self.holds_numbers else settle(owner[0]))
-        self.items = apply(lists.EmptyList(ListType.of(first.type)))
-        for item in owner:
-            self.items = self._apply(lists.LIST_APPEND, self._admitted(item))
+        if not isinstance(grown, Grown):
+            if not use(owner):
+                raise IndexError("list index out of range")
+            items = list(map(self._admitted, owner))
+            if (like := common_list(self.trace, items)) is None:
+                kinds = " and ".join(list(dict.fromkeys(map(describe, items)))[:3])
+                refuse(f"A tensor picks from a list that holds {kinds}.", f"use an `if`, or {_ONE_KIND}")
+            grown = with_values(like, as_columns(self.trace, items, like))
+        self.grown = grown
 
-    def _apply(self, op: Primitive, *operands: Tensor) -> Tensor:
+    def _apply(self, op: Primitive, column: Value, *operands: Value) -> Value:
         with GradMode(True):  # Being in a list is not an op, so no_grad does not apply to it.
-            return apply(op, self.items, *operands)
+            return apply(op, *map(Tensor, (column, *operands)))._data
 
-    def _change(self, op: Primitive, *operands: Tensor) -> None:
-        grown = Grown(self._apply(op, *operands)._data, self.holds_numbers)
+    def _become(self, like: Grown, columns: list[Value]) -> None:
+        self.grown = with_values(like, columns)
         self.trace.will_write(self.owner)
-        self.trace.journal.override(self.owner, grown)
+        self.trace.journal.override(self.owner, self.grown)
         assert isinstance(self.owner, list)
-        self.owner[:] = [
-            Poison("{} is in a list of run-time length.", "index the list itself", user_location())
-        ]
-        self.items = Tensor(grown.value)
+        poison = Poison("{} is in a list of run-time length.", "index the list itself", user_location())
+        self.owner[:] = [poison] * len(self.owner)
 
-    def _admitted(self, item: Any) -> Tensor:
-        item, type = settle(item), self.items.type
-        tensor = _as_tensor(item)
-        if self.holds_numbers and is_number(item) and (type.is_float or not _is_float(item)):
-            return cast(tensor, type.dtype)
-        if is_number(item) or self.holds_numbers or join(type, ListType.of(tensor.type)) is None:
-            refuse(f"A tensor decides where this {tensor.type} goes in a {type}.", _ONE_KIND)
-        self.trace.aliases.link(self.trace.handle(base_of(item)), self.owner)
-        return tensor
+    def _admitted(self, item: Any) -> Frozen:
+        frozen = Freezer(self.trace, opens_outsiders=True)(settle(item) if type(item) is Maybe else item)
+        for part in frozen.parts():
+            if isinstance(part, Broken):
+                self.trace.require_sound(part.poison)
+        for part in changeable(self.trace, frozen):
+            self.trace.aliases.link(part, self.owner)
+        return frozen
+
+    def _widened(self, item: Frozen) -> Grown:
+        like = common_list(self.trace, [item], [self.grown])
+        whole = describe(Rows(self.owner, self.grown))
+        return like or refuse(f"A tensor decides where {describe(item)} goes in {whole}.", _ONE_KIND)
 
     def length(self) -> Scalar:
-        return Scalar(self._apply(lists.LIST_LENGTH)._data)
+        return Scalar(self._apply(lists.LIST_LENGTH, self.grown.columns[0].value))
 
-    def __getitem__(self, index: Any) -> Tensor:
-        item = self._apply(lists.LIST_GET, _position(index))
-        if self.holds_numbers:
-            return Scalar(item._data)
-        self.trace.aliases.link(self.owner, item)
+    def __getitem__(self, index: Any) -> Any:
+        layout, columns = self.grown
+        position = _position(index)
+        leaves = (column.holding(self._apply(lists.LIST_GET, column.value, position)) for column in columns)
+        item = put_together(layout, leaves)
+        for part in changeable(self.trace, Freezer(self.trace, opens_outsiders=True)(item)):
+            self.trace.aliases.link(self.owner, part)
         return item
 
     def __setitem__(self, index: Any, item: Any) -> None:
-        self._change(lists.LIST_SET, _position(index), self._admitted(item))
+        position, frozen = _position(index), self._admitted(item)
+        like = self._widened(frozen)
+        values = [as_value(self.trace, *pair) for pair in zip(taken_apart(frozen)[1], like.columns)]
+        pairs = zip(self.grown.columns, values)
+        self._become(like, [self._apply(lists.LIST_SET, column.value, position, x) for column, x in pairs])
 
     def append(self, item: Any) -> None:
-        self._change(lists.LIST_APPEND, self._admitted(item))
+        frozen = self._admitted(item)
+        like = self._widened(frozen)
+        self._become(like, as_columns(self.trace, [frozen], like, self.grown))
 
-    def pop(self) -> Tensor:
+    def pop(self) -> Any:
         item = self[-1]
-        self._change(lists.LIST_POP)
+        self._become(self.grown, [self._apply(lists.LIST_POP, each.value) for each in self.grown.columns])
         return item
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.grown.columns[0].is_weak
 
     def joined(self, axis: int, stack: bool) -> Tensor:
         """`paddle.concat` and `paddle.stack` call this."""
-        return apply(lists.ListJoin(axis + (self.items.ndim + stack) * (axis < 0), stack), self.items)
+        layout, (column, *_) = self.grown
+        if layout is not None or column.options:
+            whole = describe(Rows(self.owner, self.grown))
+            refuse(f"This needs tensors or numbers, and is given {whole}.", "collect each part by itself")
+        axis += (column.value.type.rank + stack) * (axis < 0)
+        return apply(lists.ListJoin(axis, stack), Tensor(column.value))
 
     def __iter__(self) -> Any:
         use(self.owner)  # It refuses.
 
 
-_ONE_KIND = "keep only numbers, or only tensors of one dtype and rank, in the list"
+def changeable(trace: Trace, frozen: Frozen) -> list[Any]:
+    """The parts of an item that can be changed in place, which would have to show in a list that holds it."""
+    found = []
+    for part in frozen.parts():
+        x = part.original
+        if isinstance(x, Tensor) and not isinstance(x, Scalar):
+            found.append(trace.handle(base_of(x)))
+        elif isinstance(part, Group) and not isinstance(x, tuple):
+            found.append(x)
+    return found
 
 
-def _as_tensor(item: Any) -> Tensor:
-    if not isinstance(item, Tensor) and not is_number(item):
-        refuse(
-            f"A tensor picks from a list that holds a {type(item).__name__}.", f"use an `if`, or {_ONE_KIND}"
-        )
-    return item if isinstance(item, Tensor) else constant(item)
-
-
-def _is_float(number: Any) -> bool:
-    return number.dtype.kind == "f" if isinstance(number, Scalar) else isinstance(number, float)
-
-
-def _position(index: Any) -> Tensor:
-    if _as_tensor(index).dtype.kind == "f":
+def _position(index: Any) -> Value:
+    if not isinstance(index, Tensor) and not is_number(index):
+        raise TypeError(f"list indices must be integers or slices, not {type(index).__name__}")
+    if index.dtype.kind == "f" if isinstance(index, Tensor) else isinstance(index, float):
         raise TypeError("list indices must be integers or slices, not float")
-    return cast(Scalar.of(index) if isinstance(index, Tensor) and index.ndim else index, INT64)
+    index = Scalar.of(index) if isinstance(index, Tensor) and index.ndim else index
+    return current_trace().value(cast(index, INT64))
