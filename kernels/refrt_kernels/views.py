@@ -42,11 +42,14 @@ class View(NamedTuple):
 
     def on(self, array: np.ndarray, start: int = 0) -> np.ndarray:
         """The view as an array, given a dense array in which the memory begins at byte `start`."""
-        size = self.dtype.itemsize
         if not self.size:
             return np.empty(self.shape, self.dtype)
-        strides = [stride * size for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, array, start + self.offset * size, strides)
+        first = start + self.offset * self.dtype.itemsize
+        return np.ndarray(self.shape, self.dtype, array, first, self.byte_strides)
+
+    @property
+    def byte_strides(self) -> Sizes:
+        return tuple([stride * self.dtype.itemsize for stride in self.strides])
 
     @property
     def order(self) -> Sizes:

@@ -13,7 +13,7 @@ from refrt.passes.fusion import Fused
 from refrt.passes.pipeline import optimise
 from refrt.runtime.backend import Backend, Buffer, Replay
 from refrt.runtime.capture.plan import Fault, Plan
-from refrt.runtime.capture.planner import Unplannable, make_plan
+from refrt.runtime.capture.planner import ROW_MAJOR, Layouts, Unplannable, make_plan
 from refrt.runtime.capture.stretches import Cut, Stretch
 from refrt.runtime.errors import blame
 from refrt.runtime.interpreter import Interpreter, Step
@@ -57,7 +57,11 @@ class CompiledBackend(Backend):
         return _Replayer(self, is_last_resort=True).whole(body, [shape for _, shape in types])
 
     def capture(self, program: Program, buffers: Sequence[Buffer]) -> Replay:
-        return _Replayer(self).whole(program.body, [getattr(buffer, "shape", ()) for buffer in buffers])
+        shapes = [getattr(buffer, "shape", ()) for buffer in buffers]
+        return _Replayer(self).whole(program.body, shapes, self.layouts(program, buffers))
+
+    def layouts(self, program: Program, buffers: Sequence[Buffer]) -> Layouts:
+        return ROW_MAJOR
 
 
 class _Replayer(Interpreter):
@@ -76,17 +80,23 @@ class _Replayer(Interpreter):
         self.keep_control, self.is_last_resort = keep_control, is_last_resort
         self.plans: dict[Stretch, dict[Hashable, Replay]] = {}
 
-    def whole(self, region: Region, shapes: list[tuple[int, ...]]) -> Replay:
+    def whole(self, region: Region, shapes: list[tuple[int, ...]], layouts: Layouts = ROW_MAJOR) -> Replay:
         """Where nothing is in the way, this is the plan's own function, with no interpreter round it."""
         cut = Cut(region)
         has_lists = not all(isinstance(argument.type, TensorType) for argument in region.arguments)
         if cut.obstacles or has_lists or not cut.deciding_sizes(region.nodes).isdisjoint(region.arguments):
             return functools.partial(self.run, region)
-        return self.planned(region, shapes, {})
+        return self.planned(region, shapes, {}, layouts)
 
-    def planned(self, region: Region, shapes: list[tuple[int, ...]], known: dict[int, np.ndarray]) -> Replay:
+    def planned(
+        self,
+        region: Region,
+        shapes: list[tuple[int, ...]],
+        known: dict[int, np.ndarray],
+        layouts: Layouts = ROW_MAJOR,
+    ) -> Replay:
         try:
-            return self.backend.load(make_plan(region, shapes, known))
+            return self.backend.load(make_plan(region, shapes, known, layouts))
         except Unplannable as problem:
             if self.is_last_resort:
                 return functools.partial(self.refuse, region, str(problem))

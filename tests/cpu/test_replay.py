@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import refrt
 from refrt.ir import INT64
 from refrt.ops import effects, indexing, linalg, pointwise
 from refrt.runtime import Executable
@@ -180,3 +181,24 @@ def test_two_processes_fill_one_cache_and_a_third_needs_no_numba(tmp_path):
 
     assert all(process.communicate()[0].startswith("[1. 2. 5.]") for process in [start(), start()])
     assert start().communicate()[0] == "[1. 2. 5.] False\n"
+
+
+@pytest.mark.parametrize("side", [3, 12])
+def test_saved_images_keep_their_layout_and_outputs_do_not(side):
+    def model(x, w, index):
+        y = refrt.tanh(refrt.nn.functional.conv2d(x, w, padding=1))
+        return y, refrt.nn.functional.conv2d(y, w).sum() + y[index].sum()
+
+    def gradients(function, index):
+        tensors = [refrt.to_tensor(array, stop_gradient=False) for array in arrays]
+        y, loss = function(*tensors, refrt.to_tensor(index))
+        return y, *refrt.grad(loss + (y * y).sum(), tensors)
+
+    arrays, converted = (normal(2, 8, side, side), normal(8, 8, 3, 3) / 9), refrt.jit.to_static(model)
+    for _ in range(4):  # Later calls reuse the saved values' memory.
+        found = gradients(converted, 1)
+        for ours, eager in zip(found, gradients(model, 1), strict=True):
+            np.testing.assert_allclose(ours.numpy(), eager.numpy(), rtol=1e-4, atol=1e-4)
+            assert ours._data.flags.c_contiguous
+    with pytest.raises(IndexError, match="index 2 is out of bounds"):
+        gradients(converted, 2)

@@ -3,7 +3,7 @@
 # A program starts with a header, which describes the arrays that a call must bring.
 POOL, NEEDS_HELPERS, ARRAY_TYPE, TABLE_START, SLOTS, FIRST_ARGUMENT, ARGUMENTS, CODE, DATA = range(9)
 HEADER = 9
-"""After it come each argument's dtype, rank and sizes, then the code, and then the data."""
+"""After it come each argument's dtype, rank, sizes and strides (0 for any), then the code, then the data."""
 
 # Every instruction has this many words. The first is its kind.
 INSTRUCTION = 5

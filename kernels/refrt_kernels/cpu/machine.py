@@ -24,8 +24,8 @@ from refrt_kernels.cpu.addresses import (
 # Where CPython and NumPy keep things, in words. An object's own fields follow a common head.
 _HEAD = object.__basicsize__ // 8
 TYPE, LENGTH, ITEMS = _HEAD - 1, _HEAD, tuple.__basicsize__ // 8
-DATA, RANK, SIZES, DTYPE, FLAGS = (_HEAD + field for field in (0, 1, 2, 5, 6))
-DENSE_AND_ALIGNED = 0x101
+DATA, RANK, SIZES, STRIDES, DTYPE, FLAGS = (_HEAD + field for field in (0, 1, 2, 3, 5, 6))
+ALIGNED = 0x100
 
 CYCLES_BETWEEN_SIGNALS = 50_000_000
 """A loop comes back to Python this often, so that Ctrl-C can stop it."""
@@ -82,12 +82,13 @@ def is_ready(header: Any, items: Any) -> bool:
         array, rank = words(items[slot]), header[expected + 1]
         if array[TYPE] != header[at.ARRAY_TYPE] or array[DTYPE] != header[expected]:
             return False
-        if array[RANK] & 0xFF != rank or array[FLAGS] & DENSE_AND_ALIGNED != DENSE_AND_ALIGNED:
+        if array[RANK] & 0xFF != rank or not array[FLAGS] & ALIGNED:
             return False
         for axis in range(rank):
-            if words(array[SIZES])[axis] != header[expected + 2 + axis]:
+            size, stride = header[expected + 2 + axis], header[expected + 2 + rank + axis]
+            if words(array[SIZES])[axis] != size or (stride != 0 and words(array[STRIDES])[axis] != stride):
                 return False
-        expected += 2 + rank
+        expected += 2 + 2 * rank
     return True
 
 

@@ -58,9 +58,9 @@ class Plan:
     commands: list[Command] = field(default_factory=list)
     constants: dict[View, np.ndarray] = field(default_factory=dict)
     arguments: list[View] = field(default_factory=list)
-    """They are dense, and only read."""
+    """They have no gaps, and are only read."""
     outputs: list[View] = field(default_factory=list)
-    """Dense arrays to allocate for each call."""
+    """The arrays to allocate for each call."""
     results: list[int] = field(default_factory=list)
     """The slots of the arrays to return: outputs mostly, but also arguments and constants."""
     faults: list[Fault] = field(default_factory=list)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,11 +36,27 @@ class Unplannable(Exception):
     """These shapes do not fit, or do not stay fixed. Running the nodes one by one will show which."""
 
 
-def make_plan(region: Region, shapes: Sequence[Sizes], known: Mapping[int, np.ndarray] | None = None) -> Plan:
+class Layouts(NamedTuple):
+    """The arguments and results that need not be in row-major order, by position."""
+
+    arguments: Mapping[int, Sizes] = {}
+    """Their axes, from the slowest to the fastest."""
+    results: Collection[int] = ()
+    """They stay in the order in which they are made."""
+
+
+ROW_MAJOR = Layouts()
+
+
+def make_plan(
+    region: Region, shapes: Sequence[Sizes], known: Mapping[int, np.ndarray] | None = None,
+    layouts: Layouts = ROW_MAJOR,
+) -> Plan:  # fmt: skip
     """`known` has the values of some arguments by position. It must cover those that decide sizes."""
     planner = Planner()
     arguments = [
-        View.new(value.type.dtype, shape) for value, shape in zip(region.arguments, shapes, strict=True)
+        View.new(value.type.dtype, shape, layouts.arguments.get(position))
+        for position, (value, shape) in enumerate(zip(region.arguments, shapes, strict=True))
     ]
     operands = [planner.constant(known[k]) if known and k in known else x for k, x in enumerate(arguments)]
     try:
@@ -48,10 +64,12 @@ def make_plan(region: Region, shapes: Sequence[Sizes], known: Mapping[int, np.nd
     except (ValueError, IndexError, ZeroDivisionError) as error:
         raise Unplannable(str(error)) from error
     planner.node = None
-    shapes_of = {view.memory: view.shape for view in arguments}
-    shapes_of.update((memory, array.shape) for memory, array in planner.contents.items())
+    forms = {view.memory: (view.shape, view.order) for view in arguments}
+    forms.update((memory, (x.shape, tuple(range(x.ndim)))) for memory, x in planner.contents.items())
     for position, view in enumerate(results):  # A result that is all of some memory needs no copy.
-        if not view.is_whole or shapes_of.setdefault(view.memory, view.shape) != view.shape:
+        form, in_order = (view.shape, view.order), view.transposed(view.order)
+        is_whole = (in_order if position in layouts.results else view).is_whole
+        if not is_whole or forms.setdefault(view.memory, form) != form:
             results[position] = planner.placed(view)
     plan = Plan(planner.commands, arguments=arguments, faults=planner.faults)
     planner.drop_placings([*arguments, *results])

@@ -40,7 +40,8 @@ class Assembly:
         self._first_table = first_argument + len(plan.arguments) + len(plan.outputs)
         self._code = [0] * at.HEADER
         for view in plan.arguments:
-            self._code += [id(np.dtype(view.dtype.type)), len(view.shape), *view.shape]
+            strides = [by * (size > 1 and view.size > 0) for size, by in zip(view.shape, view.byte_strides)]
+            self._code += [id(np.dtype(view.dtype.type)), len(view.shape), *view.shape, *strides]
         start = len(self._code)
         self._data: list[int] = []
         """The kernels' arguments, and the threads' shares of each phase."""

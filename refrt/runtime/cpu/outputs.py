@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import call
 from sys import getrefcount
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ WARM_CALLS, DEPTH = 2, 3
 
 def allocator(views: Sequence[View]) -> Callable[[], Iterable[np.ndarray]]:
     """A function that gives, for each view, an array which nobody else can see."""
-    if sum(view.memory.nbytes for view in views) < SMALL_BYTES:
+    if sum(view.memory.nbytes for view in views) < SMALL_BYTES and all(view.is_dense for view in views):
         return partial(map, call, [partial(np.empty, view.shape, view.dtype) for view in views])
     return Shelf(views).take
 
@@ -60,10 +61,10 @@ class Shelf:
         """A new row, with those arrays of the old one that are free."""
         count, references = len(self.views), list(map(getrefcount, old or ()))
         arrays = [
-            arrays[k] if old and references[k] == references[count + k] == 3 else _new_array(view)
+            arrays[k] if old and references[k] == references[count + k] == 3 else new_array(view)
             for k, view in enumerate(self.views)
         ]
-        row = [*arrays, *(array.base for array in arrays)]
+        row: list[Any] = [*arrays, *(array.base for array in arrays)]
         self.calls += 1
         if self.calls > WARM_CALLS and self.nbytes <= MAX_KEPT_BYTES:
             self.keep(row, old)
@@ -81,7 +82,7 @@ class Shelf:
         self.rows = (row, *(other for other in self.rows if other is not replaced))[:DEPTH]
 
 
-def _new_array(view: View) -> np.ndarray:
+def new_array(view: View) -> np.ndarray:
     nbytes = view.memory.nbytes
     memory = np.empty(nbytes, np.uint8) if nbytes < SMALL_BYTES else aligned_bytes(nbytes)
-    return np.ndarray(view.shape, view.dtype, memory)
+    return np.ndarray(view.shape, view.dtype, memory, 0, view.byte_strides)

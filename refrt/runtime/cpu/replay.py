@@ -10,14 +10,15 @@ from refrt.ir import Program
 from refrt.passes.stacks import can_stack
 from refrt.runtime.backend import Buffer, Replay
 from refrt.runtime.capture.plan import Plan
+from refrt.runtime.capture.planner import Layouts
 from refrt.runtime.compiled import CompiledBackend, explain
 from refrt.runtime.cpu.assembler import Assembly, cpu_kernel
-from refrt.runtime.cpu.outputs import allocator
+from refrt.runtime.cpu.outputs import allocator, new_array
 from refrt.runtime.cpu.stacked import StackedReplay
 from refrt_kernels.cpu.layout import FAILED, FINISHED
 from refrt_kernels.cpu.threads import POOL, machine_function
 from refrt_kernels.description import Kernel
-from refrt_kernels.views import aligned_bytes
+from refrt_kernels.views import Memory, View, aligned_bytes
 
 _workspaces: list[np.ndarray] = []
 """Arenas that no call is using. All plans share them, so there is one for each thread that calls at once."""
@@ -31,6 +32,13 @@ class CpuBackend(CompiledBackend):
         if can_stack(program):
             return StackedReplay(program, super().capture)
         return super().capture(program, buffers)
+
+    def layouts(self, program: Program, buffers: Sequence[Buffer]) -> Layouts:
+        """Only a backward program reads saved values, and it likes images as convolutions have left them."""
+        saved = (k for k, role in enumerate(program.argument_roles) if role == "saved")
+        arrays = {k: buffers[k] for k in saved if isinstance(buffers[k], np.ndarray)}
+        orders = {k: View(Memory(0), x.dtype, x.shape, x.strides).order for k, x in arrays.items()}
+        return Layouts(orders, {k for k, role in enumerate(program.result_roles) if role == "saved"})
 
     def kernel_text(self, kernel: Kernel) -> str:
         return cpu_kernel(kernel).text
@@ -70,7 +78,7 @@ class CpuReplay:
         return self.run(self.suitable(buffers))
 
     def suitable(self, buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Kernels take dense arrays. Any other is copied."""
+        """Kernels take arrays as they were planned for. Any other is copied."""
         if len(buffers) != len(self.arguments):
             raise ValueError(f"the program takes {len(self.arguments)} arguments, but got {len(buffers)}")
         arrays = []
@@ -78,11 +86,15 @@ class CpuReplay:
             if (array.dtype, array.shape) != (view.dtype, view.shape):
                 expected, got = (f"{x.dtype}{list(x.shape)}" for x in (view, array))
                 raise ValueError(f"argument {position} of the program must be {expected}, but is {got}")
-            is_dense = array.flags.c_contiguous and array.flags.aligned
-            arrays.append((array if is_dense else array.copy()).view(view.dtype.type))
+            if not array.flags.aligned or not array.transpose(view.order).flags.c_contiguous:
+                array, given = new_array(view), array
+                array[...] = given
+            arrays.append(array.view(view.dtype.type))
         return arrays
 
     def failure(self, arrays: tuple[np.ndarray, ...]) -> Exception:
         fault = self.faults[arrays[0][self.assembly.status_start :][:8].view(np.int64)[0] - 1]
-        operands = [view.on(arrays[view.memory.slot], view.memory.start) for view in fault.operands]
+        operands = [
+            view.on(arrays[view.memory.slot].ravel("K"), view.memory.start) for view in fault.operands
+        ]
         return explain(fault, operands)
