@@ -9,7 +9,7 @@ import numpy as np
 
 from refrt import tensor
 from refrt.core import Tensor
-from refrt.tensor.publishing import missing_names
+from refrt.tensor.publishing import missing_names, public
 from refrt.tensor.sizes import require_shape
 
 
@@ -20,8 +20,11 @@ def _hits(scores: Tensor, label: Tensor, k: int) -> Tensor:
     return (scores.topk(k)[1] == label).astype("float32")
 
 
-def accuracy(input: Tensor, label: Tensor, k: int = 1) -> Tensor:
+def _accuracy(input: Tensor, label: Tensor, k: int = 1) -> Tensor:
     return _hits(input, label, k).sum(-1).mean()
+
+
+accuracy = public(_accuracy, "accuracy")
 
 
 class Metric:

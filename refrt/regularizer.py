@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from refrt.core import Tensor
+from refrt.tensor.sizes import require_numbers
 
 
 class L2Decay:
     def __init__(self, coeff: float = 0.0) -> None:
+        require_numbers(coeff=coeff)
         self._coeff = coeff
 
     def __call__(self, param: Tensor) -> Tensor:

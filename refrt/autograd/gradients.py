@@ -66,6 +66,8 @@ def _seed(output: Tensor, seed: Tensor | None) -> Tensor:
     if seed is None:
         shape, unknown = split_sizes(output.shape)
         return apply(Expand.of(shape), constant(1, output.dtype), *unknown)
+    if not isinstance(seed, Tensor):
+        raise TypeError(f"an output's gradient must be a Tensor or None, not {type(seed).__name__}")
     if not (output.type.admits(seed.type) or seed.type.admits(output.type)):
         raise ValueError(f"a {output.type} output cannot have a {seed.type} gradient")
     return seed

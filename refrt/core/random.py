@@ -24,6 +24,8 @@ KEY.name = "random_key"
 
 
 def seed(seed: int) -> None:
+    if not hasattr(seed, "__int__"):
+        raise TypeError(f"a seed must be an int, not {type(seed).__name__}")
     # Spread the seeds out, or the second draw of seed 0 would be the first of seed 1.
     assign(KEY, constant(int(seed) * 0x2545F4914F6CDD1D % 2**62, INT64))
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refrt.core import devices
+from refrt.core.settings import settings
 from refrt.core.tape import HookHandle, Track
 from refrt.core.thread import state
 from refrt.ir import TensorType, Value
@@ -41,7 +42,8 @@ class Tensor:
     __array_priority__ = 100  # So that `ndarray + tensor` asks the tensor.
 
     def __init__(self, data: Any) -> None:
-        self._data = data
+        # Users write `Tensor([1, 2])`, which in Paddle has the default dtype.
+        self._data = np.array(data, settings.default_dtype) if type(data) is list else data
         self._track: Track | None = None
         self._view: View | None = None
 

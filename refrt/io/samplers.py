@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from refrt import tensor
+from refrt.tensor.sizes import require_positive_ints
 
 
 class Sampler:
@@ -82,8 +83,7 @@ class BatchSampler(Sampler):
     ) -> None:  # fmt: skip
         if (dataset is None) == (sampler is None) or (shuffle and sampler is not None):
             raise ValueError("give either a dataset, which may be shuffled, or a sampler")
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be positive, got {batch_size}")
+        require_positive_ints(batch_size=batch_size)
         self.sampler = (
             (RandomSampler if shuffle else SequenceSampler)(dataset) if sampler is None else sampler
         )

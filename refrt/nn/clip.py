@@ -11,6 +11,7 @@ from typing import Any
 
 from refrt import tensor
 from refrt.core import Tensor
+from refrt.tensor.sizes import require_numbers
 
 
 class ClipRule:
@@ -23,6 +24,7 @@ class ClipRule:
 
 class ClipGradByValue(ClipRule):
     def __init__(self, max: float, min: float | None = None) -> None:
+        require_numbers(max=max, min=0 if min is None else min)
         self.max, self.min = float(max), -float(max) if min is None else float(min)
         if self.min > self.max:
             raise ValueError(f"min must not be above max, got {self.min} and {self.max}")
@@ -33,6 +35,7 @@ class ClipGradByValue(ClipRule):
 
 class ClipGradByNorm(ClipRule):
     def __init__(self, clip_norm: float) -> None:
+        require_numbers(clip_norm=clip_norm)
         self.clip_norm = float(clip_norm)
 
     def _factor(self, squares: Tensor) -> Tensor:

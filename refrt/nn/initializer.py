@@ -9,7 +9,7 @@ from typing import Any
 from refrt import tensor
 from refrt.core import Tensor
 from refrt.tensor.publishing import missing_names
-from refrt.tensor.sizes import one_of
+from refrt.tensor.sizes import one_of, require_numbers
 
 
 class Initializer:
@@ -38,6 +38,7 @@ class Assign(Initializer):
 
 class Uniform(Initializer):
     def __init__(self, low: float = -1.0, high: float = 1.0, name: str | None = None) -> None:
+        require_numbers(low=low, high=high)
         if low > high:
             raise ValueError(f"low must not be above high, got {low} and {high}")
         self.low, self.high = low, high
@@ -48,6 +49,7 @@ class Uniform(Initializer):
 
 class Normal(Initializer):
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
+        require_numbers(mean=mean, std=std)
         self.mean, self.std = mean, std
 
     def values(self, shape: list[int], dtype: Any) -> Tensor:
@@ -168,6 +170,7 @@ class Dirac(Initializer):
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor that makes up for the variance which an activation loses."""
+    require_numbers(slope=0 if param is None else param)
     linear = ["sigmoid", "linear", *(f"conv{n}d{kind}" for n in "123" for kind in ("", "_transpose"))]
     gains = dict.fromkeys(linear, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
     gains["leaky_relu"] = math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))

@@ -67,6 +67,8 @@ def new_parameter(
     name = attr.name or unique_name(f"{owner}.{'b' if is_bias else 'w'}")
     parameter: Any = Parameter(tensor.zeros(shape, as_dtype(dtype)), name, attr.trainable)
     initializer = attr.initializer or GLOBAL_INITIALIZERS["bias" if is_bias else "weight"] or default
+    if initializer is not None and not callable(initializer):
+        raise TypeError(f"expected an initializer such as nn.initializer.Normal(), not {initializer!r}")
     (initializer or (Constant() if is_bias else XavierUniform()))(parameter)
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip

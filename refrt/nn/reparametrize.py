@@ -15,10 +15,11 @@ from refrt.nn.layer.base import Layer
 from refrt.nn.layer.common import Linear
 from refrt.nn.layer.conv import Transposed
 from refrt.nn.parameters import ParamAttr
+from refrt.tensor.sizes import as_axis
 
 
 def _as_rows(weight: Tensor, dim: int) -> Tensor:
-    return weight.moveaxis(dim, 0).reshape([weight.shape[dim], -1])
+    return tensor.moveaxis(weight, dim, 0).reshape([weight.shape[dim], -1])
 
 
 def _taken_from(layer: Layer, name: str) -> Parameter:
@@ -99,7 +100,8 @@ def spectral_norm(
 ) -> Layer:
     """Divide a weight by its largest singular value. Each call in training improves the estimate."""
     dim = int(isinstance(layer, Linear | Transposed)) if dim is None else dim
-    weight = layer.add_parameter(name + "_orig", _taken_from(layer, name))
+    weight = _taken_from(layer, name)
+    layer.add_parameter(name + "_orig", weight)
     for end, size in zip(("_u", "_v"), _as_rows(weight, dim).shape):
         layer.register_buffer(name + end, F.normalize(tensor.randn([size], weight.dtype), 2, 0, eps))
     setattr(layer, name, weight * 1)
@@ -116,7 +118,10 @@ class SpectralNorm(Layer):
     ) -> None:  # fmt: skip
         super().__init__(dtype=dtype)
         self._dim, self._power_iters, self._epsilon = dim, power_iters, eps
-        guess, height = ParamAttr(initializer=Normal(), trainable=False), weight_shape[dim]
+        guess, height = (
+            ParamAttr(initializer=Normal(), trainable=False),
+            weight_shape[as_axis(dim, len(weight_shape))],
+        )
         self.weight_u = self.create_parameter([height], guess)
         self.weight_v = self.create_parameter([math.prod(weight_shape) // height], guess)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from refrt import tensor
 from refrt.core import Tensor
@@ -12,8 +13,18 @@ from refrt.nn.reparametrize import remove_weight_norm, spectral_norm, weight_nor
 from refrt.tensor.publishing import missing_names
 
 
-def _listed(parameters: Iterable[Tensor]) -> list[Tensor]:
-    return [parameters] if isinstance(parameters, Tensor) else list(parameters)
+def _listed(parameters: Any) -> list[Tensor]:
+    listed = (
+        list(parameters)
+        if isinstance(parameters, Iterable) and not isinstance(parameters, Tensor)
+        else [parameters]
+    )
+    for parameter in listed:
+        if not isinstance(parameter, Tensor):
+            raise TypeError(
+                f"parameters must be tensors, as from model.parameters(), not {type(parameter).__name__}"
+            )
+    return listed
 
 
 def clip_grad_norm_(
@@ -41,12 +52,12 @@ def clip_grad_value_(parameters: Iterable[Tensor], clip_value: float) -> None:
 
 
 def parameters_to_vector(parameters: Iterable[Tensor], name: str | None = None) -> Tensor:
-    return tensor.concat([parameter.flatten() for parameter in parameters])
+    return tensor.concat([parameter.flatten() for parameter in _listed(parameters)])
 
 
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor], name: str | None = None) -> None:
     listed = _listed(parameters)
-    for parameter, piece in zip(listed, vec.split([parameter.size for parameter in listed])):
+    for parameter, piece in zip(listed, tensor.split(vec, [parameter.size for parameter in listed])):
         parameter.set_value(piece.reshape(parameter.shape))
 
 

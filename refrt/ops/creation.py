@@ -12,6 +12,7 @@ import numpy as np
 from refrt.ir import INT64, Shape, TensorType, Type
 from refrt.ops.primitive import INDEX, Primitive, fill_sizes
 
+_BITS = 2**64 - 1
 _BLOCK = 8192
 """Random numbers are made this many at a time, so that the steps between stay in the cache."""
 
@@ -81,18 +82,20 @@ class Uniform(Primitive):
     def reference(self, key: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         shape = fill_sizes(self.shape, sizes)
         result = np.empty(math.prod(shape), self.dtype)
-        with np.errstate(over="ignore"):  # The products are meant to wrap around.
-            start = _scramble(key.astype(np.uint64))
+        start = _scramble(int(key) & _BITS)
         # Keeping only as many bits as the dtype holds means that nothing rounds up to 1.
         kept = np.finfo(self.dtype).nmant + 1
         for first in range(0, result.size, _BLOCK):
             positions = np.arange(first + 1, min(first + _BLOCK, result.size) + 1, dtype=np.uint64)
-            bits = _scramble(start + positions * 0x9E3779B97F4A7C15)
-            result[first : first + _BLOCK] = (bits >> (64 - kept)).view(INT64) * 2.0**-kept
+            bits = _scramble(positions * 0x9E3779B97F4A7C15 + start)
+            np.multiply((bits >> (64 - kept)).view(INT64), 2.0**-kept, result[first : first + _BLOCK])
         return result.reshape(shape)
 
 
 def _scramble(z: Any) -> Any:
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    """Of an int, or of an array, whose products wrap around by themselves."""
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        z ^= z >> shift
+        z *= factor
+        z = z & _BITS if type(z) is int else z
     return z ^ (z >> 31)

@@ -9,7 +9,7 @@ import numpy as np
 
 from refrt.ir import Type
 from refrt.ops.pointwise import EQUAL, WHERE, Cast
-from refrt.ops.primitive import Primitive
+from refrt.ops.primitive import Primitive, summed_in_float32
 
 if TYPE_CHECKING:
     from refrt.ops.term import Term
@@ -32,6 +32,7 @@ class MatMul(Primitive):
         self.agree(inner, depth, a, b)
         return a.with_shape((*self.broadcast(a.shape[:-2], b.shape[:-2]), rows, columns))
 
+    @summed_in_float32
     def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         a, b = a.mT if self.transpose_x else a, b.mT if self.transpose_y else b
         if a.ndim > 2 and b.ndim == 2 and a.size:  # One large product is faster than a batch of small ones.

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+
+import numpy as np
 
 from refrt.ir import INT64, Op, Region, Shape, TensorType, Type
 
 if TYPE_CHECKING:
     from refrt.ops.term import Term
+
+Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 PRIMITIVES: dict[str, type[Primitive]] = {}
 """Every primitive by name. Defining the class registers it."""
@@ -110,6 +114,19 @@ class Primitive(Op):
 def check_types(op: Primitive, *signature: Any) -> None:
     """The type rule, for operands given as dtype, shape, dtype, ... A loop meets the same ones often."""
     op.infer(*map(TensorType, signature[::2], signature[1::2]))
+
+
+def summed_in_float32(reference: Definition) -> Definition:
+    """For a definition that adds up many numbers. Like the kernels, it rounds to float16 only at the end."""
+
+    @functools.wraps(reference)
+    def widened(op: Any, x: np.ndarray, *others: np.ndarray) -> Any:
+        if x.dtype.char != "e":
+            return reference(op, x, *others)
+        operands = [a.astype(np.float32) if a.dtype == x.dtype else a for a in (x, *others)]
+        return reference(op, *operands).astype(x.dtype)
+
+    return cast(Definition, widened)
 
 
 def fill_sizes(shape: Shape, sizes: Sequence[Any]) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from refrt.ir import INT64, Shape, Type
 from refrt.ops.layout import take_slice
 from refrt.ops.pointwise import ADD, EQUAL, EXP, MAXIMUM, MINIMUM, MULTIPLY, SQRT, WHERE, Cast, Pointwise
-from refrt.ops.primitive import Primitive, fill_sizes
+from refrt.ops.primitive import Primitive, fill_sizes, summed_in_float32
 
 if TYPE_CHECKING:
     from refrt.ops.term import Term
@@ -37,6 +37,7 @@ class Reduction(Primitive):
             return x.with_shape([1 if axis in self.axes else size for axis, size in enumerate(x.shape)])
         return x.with_shape([size for axis, size in enumerate(x.shape) if axis not in self.axes])
 
+    @summed_in_float32
     def reference(self, x: np.ndarray) -> np.ndarray:
         fold: Any = self.combine.reference
         return fold.reduce(x, self.axes, x.dtype, None, self.keepdim)
@@ -101,6 +102,7 @@ class SumTo(Primitive):
         self.require(x.rank == len(self.shape), f"cannot change the rank of {x}")
         return x.with_shape(self.shape)
 
+    @summed_in_float32
     def reference(self, x: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         shape = fill_sizes(self.shape, sizes)
         return x.sum(tuple(axis for axis in range(x.ndim) if shape[axis] != x.shape[axis]), keepdims=True)
@@ -155,6 +157,7 @@ class Softmax(AlongAxis):
 
     name, skeleton = "softmax", "row"
 
+    @summed_in_float32
     def reference(self, x: np.ndarray) -> np.ndarray:
         # Subtracting the maximum cancels in the quotient and keeps exp from overflowing.
         weights = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
@@ -170,6 +173,7 @@ class Softmax(AlongAxis):
 class LogSoftmax(AlongAxis):
     name, skeleton = "log_softmax", "row"
 
+    @summed_in_float32
     def reference(self, x: np.ndarray) -> np.ndarray:
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
         return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
@@ -193,6 +197,7 @@ class Standardize(Primitive):
             self.require_axis(axis, x)
         return x
 
+    @summed_in_float32
     def reference(self, x: np.ndarray) -> np.ndarray:
         count = math.prod([x.shape[axis] for axis in self.axes])
         centred = x - x.sum(self.axes, keepdims=True) / count
@@ -213,6 +218,7 @@ class Scan(AlongAxis):
     skeleton, kinds = "scan", "fiu"
     combine: ClassVar[Pointwise]
 
+    @summed_in_float32
     def reference(self, x: np.ndarray) -> np.ndarray:
         fold: Any = self.combine.reference
         return fold.accumulate(x, self.axis, x.dtype)

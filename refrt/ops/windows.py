@@ -16,7 +16,7 @@ import numpy as np
 
 from refrt.ir import INT64, Shape, Type
 from refrt.ops.indexing import PutAlong
-from refrt.ops.primitive import Primitive, fill_sizes, split_sizes
+from refrt.ops.primitive import Primitive, fill_sizes, split_sizes, summed_in_float32
 
 if TYPE_CHECKING:
     from refrt.ops.term import Term
@@ -100,6 +100,7 @@ class Convolution(Window):
 
     def check(self, a: Type, b: Type) -> None:
         self.require_same_dtype(a, b)
+        self.require(self.groups > 0, f"needs a positive number of groups, got {self.groups}")
         self.require(a.is_float and a.rank == b.rank == 4, f"needs two float 4-D operands, got {a} and {b}")
 
     def grouped(self, x: np.ndarray, axis: int, rest: int) -> np.ndarray:
@@ -131,6 +132,7 @@ class Conv2D(Convolution):
         self.agree(x.shape[1], depth and depth * self.groups, x, w)
         return x.with_shape((x.shape[0], filters, *self.places(x.shape[2:], w.shape[2:])))
 
+    @summed_in_float32
     def reference(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         self.require_fit(x, w)
         kernel, filters = w.shape[2:], self.grouped(w, 0, 3)
@@ -154,6 +156,8 @@ class Conv2DTranspose(Convolution):
 
     def infer(self, dy: Type, w: Type, *sizes: Type) -> Type:
         self.check(dy, w)
+        if (w.shape[0] or 0) % self.groups:
+            raise ValueError(f"{self.name}: the channels of {dy} cannot form {self.groups} groups")
         self.require_sizes(self.size, sizes)
         self.require(all((size or 0) >= 0 for size in self.size), f"has more padding than pixels for {dy}")
         for a, b in zip(dy.shape[1:], (w.shape[0], *self.places(self.size, w.shape[2:]))):
@@ -161,6 +165,7 @@ class Conv2DTranspose(Convolution):
         depth = w.shape[1]
         return dy.with_shape((dy.shape[0], depth and depth * self.groups, *self.size))
 
+    @summed_in_float32
     def reference(self, dy: np.ndarray, w: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
         height, width = fill_sizes(self.size, sizes)
         (top, bottom), (left, right) = self.pads
@@ -189,6 +194,7 @@ class Conv2DFilter(Convolution):
         depth = None if x.shape[1] is None else x.shape[1] // self.groups
         return x.with_shape((dy.shape[1], depth, *self.kernel))
 
+    @summed_in_float32
     def reference(self, x: np.ndarray, dy: np.ndarray) -> np.ndarray:
         dw: Any = 0
         for part in _portions(x, self.kernel):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from refrt.tensor.publishing import missing_names
-from refrt.tensor.sizes import one_of
+from refrt.tensor.sizes import one_of, require_numbers
 
 
 class LRScheduler:
@@ -43,6 +43,7 @@ class LRScheduler:
 
 
 def _positive(value: Any, what: str) -> Any:
+    require_numbers(**{what: value})
     if not value > 0:
         raise ValueError(f"{what} must be positive, got {value}")
     return value

@@ -16,6 +16,7 @@ from refrt.core.grad_mode import GradMode
 from refrt.nn.clip import ClipRule
 from refrt.optimizer.lr import LRScheduler
 from refrt.regularizer import L2Decay
+from refrt.tensor.sizes import require_numbers
 
 
 class Slot(NamedTuple):
@@ -62,6 +63,9 @@ class Optimizer:
         if unknown := set(own) - set(defaults):
             raise TypeError(f"a group of parameters cannot set {', '.join(sorted(unknown))}")
         group = SimpleNamespace(**defaults | own, slots=[])
+        require_numbers(
+            **{key: value for key, value in (defaults | own).items() if isinstance(value, str | list)}
+        )
         if not isinstance(group.grad_clip, ClipRule | None):
             raise TypeError(
                 f"grad_clip must be a rule such as nn.ClipGradByGlobalNorm, not {group.grad_clip!r}"

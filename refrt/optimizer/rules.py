@@ -8,6 +8,7 @@ from typing import Any
 from refrt import tensor
 from refrt.core import Tensor, assign
 from refrt.optimizer.optimizer import Optimizer
+from refrt.tensor.sizes import require_numbers
 
 State = dict[str, Tensor]
 
@@ -23,6 +24,7 @@ def _powers(parameter: Tensor, *betas: float) -> State:
 
 
 def _betas(beta1: float, beta2: float, epsilon: float) -> dict[str, Any]:
+    require_numbers(beta1=beta1, beta2=beta2, epsilon=epsilon)
     if not (0 <= beta1 < 1 and 0 <= beta2 < 1 and epsilon >= 0):
         raise ValueError(f"the betas must be in [0, 1) and epsilon >= 0, got {beta1}, {beta2} and {epsilon}")
     return {"beta1": float(beta1), "beta2": float(beta2), "epsilon": epsilon}

@@ -85,7 +85,9 @@ less, greater = less_than, greater_than
 
 
 def add_n(inputs: Sequence[Tensor]) -> Tensor:
-    first, *others = [inputs] if isinstance(inputs, Tensor) else inputs
+    if not (terms := [inputs] if isinstance(inputs, Tensor) else list(inputs)):
+        raise ValueError("add_n needs at least one tensor")
+    first, *others = terms
     return functools.reduce(add, others, first) if others else first.clone()
 
 

@@ -64,9 +64,19 @@ def _natural_dtype(data: Any) -> DType:
         dtype = stack(data).dtype
         if not data.holds_numbers:
             return dtype
-    elif (dtype := np.asarray(data).dtype).kind in "OUS":
-        raise TypeError(f"a tensor is made from numbers, arrays, tensors or lists of them, not {data!r:.60}")
+    else:
+        dtype = _as_array(data).dtype
     return as_dtype(None if dtype.kind == "f" else dtype)
+
+
+def _as_array(data: Any) -> np.ndarray:
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise ValueError(f"the lists that make a tensor must be equally long, unlike {data!r:.60}") from None
+    if array.dtype.kind in "OUS":
+        raise TypeError(f"a tensor is made from numbers, arrays, tensors or lists of them, not {data!r:.60}")
+    return array
 
 
 def _gathered(data: Any, dtype: DType) -> Tensor:
@@ -74,8 +84,8 @@ def _gathered(data: Any, dtype: DType) -> Tensor:
         return clone(cast(data if isinstance(data, Scalar) else data.detach(), dtype))
     if hasattr(data, "joined"):
         return _gathered(stack(data), dtype)
-    if data is None:
-        raise TypeError("a tensor cannot be made from None")
+    if data is None or isinstance(data, str):
+        raise TypeError(f"a tensor cannot be made from {data!r:.60}")
     return stack([_gathered(item, dtype) for item in data]) if _holds_tensors(data) else constant(data, dtype)
 
 

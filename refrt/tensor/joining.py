@@ -17,6 +17,7 @@ from refrt.tensor.sizes import (
     as_count,
     as_size,
     as_sizes,
+    existing_axis,
     is_known,
     larger,
     plus,
@@ -83,7 +84,7 @@ def column_stack(x: Sequence[Tensor]) -> Tensor:
 
 
 def narrow(input: Tensor, dim: int, start: Size, length: Size) -> Tensor:
-    axis, first = as_axis(dim, input.ndim), as_size(start)
+    axis, first = existing_axis(dim, input), as_size(start)
     size, count = input.shape[axis], as_count(length, "length")
     first = select(first < 0, first + size, first)
     require((first >= 0) & (first + count <= size), IndexError(f"narrow reaches outside {input.type}"))
@@ -97,7 +98,7 @@ def _piece(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
 
 def split(x: Tensor, num_or_sections: Sizes, axis: int = 0) -> list[Tensor]:
     """Into so many equal parts, or into parts of these sizes, of which one may be -1."""
-    axis = as_axis(axis, x.ndim)
+    axis = existing_axis(axis, x)
     size = x.shape[axis]
 
     def need(holds: Any) -> None:
@@ -129,7 +130,7 @@ def chunk(x: Tensor, chunks: int, axis: int = 0) -> list[Tensor]:
 
 def tensor_split(x: Tensor, num_or_indices: Sizes, axis: int = 0) -> list[Tensor]:
     """Into so many parts of nearly one size, or at these positions."""
-    axis = as_axis(axis, x.ndim)
+    axis = existing_axis(axis, x)
     if isinstance(num_or_indices, list | tuple):
         cuts = [None, *num_or_indices, None]
         return [x[(builtins.slice(None),) * axis + (builtins.slice(*ends),)] for ends in zip(cuts, cuts[1:])]
@@ -151,13 +152,13 @@ def dsplit(x: Tensor, num_or_indices: Sizes) -> list[Tensor]:
 
 
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
-    axis = as_axis(axis, input.ndim)
+    axis = existing_axis(axis, input)
     before = (builtins.slice(None),) * axis
     return [input[(*before, position)] for position in range(input.shape[axis])]
 
 
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
-    axis = as_axis(axis, x.ndim)
+    axis = existing_axis(axis, x)
     if num is not None:
         require(x.shape[axis] == num, ValueError(f"axis {axis} of {x.type} does not have {num} entries"))
         x = reshaped(x, replaced(x.shape, axis, num))
@@ -166,8 +167,11 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
 
 def _window(x: Tensor, axes: Sizes, *bounds: Sizes) -> tuple[Any, ...]:
     key = [builtins.slice(None)] * x.ndim
-    for axis, *ends in zip(as_sizes(axes), *map(as_sizes, bounds), strict=True):
-        key[as_axis(axis, x.ndim)] = builtins.slice(*ends)
+    lists = [as_sizes(each) for each in (axes, *bounds)]
+    if len(set(lengths := list(map(len, lists)))) > 1:
+        raise ValueError(f"each axis needs one of each bound, but the lists have lengths {lengths}")
+    for axis, *ends in zip(*lists):
+        key[existing_axis(axis, x)] = builtins.slice(*ends)
     return tuple(key)
 
 
@@ -204,7 +208,7 @@ def roll(x: Tensor, shifts: Sizes, axis: Sizes | None = None) -> Tensor:
     steps, axes = as_sizes(shifts), as_sizes(axis)
     require(len(steps) == len(axes), ValueError("roll needs one shift for each axis"))
     for shift, each in zip(steps, axes):
-        each = as_axis(each, x.ndim)
+        each = existing_axis(each, x)
         size = x.shape[each]
         tail = shift % larger(size, 1)
         x = concat([sliced(x, each, size - tail, tail), sliced(x, each, 0, size - tail)], each)

@@ -15,6 +15,7 @@ from refrt.tensor.joining import concat
 from refrt.tensor.shaping import atleast_2d, flatten, moveaxis
 from refrt.tensor.sizes import (
     as_count,
+    existing_axis,
     filled,
     larger,
     plus,
@@ -59,6 +60,7 @@ def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
 
 
 def _on_diagonal(x: Tensor, offset: int, padding: float) -> Tensor:
+    existing_axis(-1, x)
     *batch, length = x.shape
     size = plus(length, abs(offset))
     row = (

@@ -109,6 +109,8 @@ def cross(x: Tensor, y: Tensor, axis: int = 9) -> Tensor:
 def tensordot(x: Tensor, y: Tensor, axes: Any = 2) -> Tensor:
     if isinstance(axes, int):
         pairs: Any = range(-axes, 0), range(axes)
+    elif not isinstance(axes, list | tuple | Tensor):
+        raise TypeError(f"`axes` must be a count, a list of axes or two such lists, not {axes!r}")
     elif all(isinstance(axis, int) for axis in axes):
         pairs = axes, axes
     else:  # The shorter list goes on like the longer one.
@@ -189,4 +191,6 @@ def _contract(x: Tensor, a: str, y: Tensor, b: str, needed: set[str]) -> tuple[T
 
 
 def multi_dot(x: Sequence[Tensor]) -> Tensor:
+    if len(x) < 2:
+        raise ValueError(f"multi_dot needs at least two tensors, got {len(x)}")
     return functools.reduce(matmul, x)

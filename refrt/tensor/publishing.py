@@ -37,8 +37,9 @@ _ANNOTATIONS: dict[str, tuple[str, Any]] = {
     "int": ("an int", _INTEGER),
     "Size": ("an int", _INTEGER),
     "Sizes": ("an int or a list of ints", (*_INTEGER, np.ndarray)),
-    "Axes": ("an axis or a list of axes", (*_INTEGER, type(None))),
+    "Axes": ("an axis or a list of axes", _INTEGER),
     "str": ("a string", str),
+    "bool": ("a bool", (Tensor, numbers.Integral, np.bool_, type(None))),
 }
 _LISTS = ("Sequence[Tensor]", "Sizes", "Axes")
 
@@ -65,7 +66,7 @@ def public(function: Function, name: str) -> Function:
             if kwargs and not own.issuperset(kwargs):
                 return _with_universal_keywords(function, args, _respelled(kwargs, own), own)
             return function(*args, **kwargs)
-        except (TypeError, AttributeError):
+        except (TypeError, AttributeError, ValueError):
             if (
                 len(args) == code.co_argcount + 1
                 and not code.co_flags & inspect.CO_VARARGS
@@ -118,7 +119,11 @@ def _blame_an_argument(name: str, function: Function, args: tuple[Any, ...], kwa
     for key, value in (dict(zip(positional, args)) | kwargs).items():
         annotation = str(parameters[key].annotation) if key in parameters else ""
         kind = annotation.removesuffix(" | None")
-        if kind not in _ANNOTATIONS or (value is None and kind != annotation) or hasattr(value, "joined"):
+        if (
+            kind not in _ANNOTATIONS
+            or (value is None and (kind != annotation or kind == "Axes"))
+            or hasattr(value, "joined")
+        ):
             continue
         expected, types = _ANNOTATIONS[kind]
         is_list = kind in _LISTS and isinstance(value, list | tuple | range)

@@ -16,6 +16,7 @@ from refrt.tensor.joining import concat
 from refrt.tensor.loops import scan
 from refrt.tensor.sizes import (
     as_axis,
+    existing_axis,
     filled,
     fitted,
     larger,
@@ -74,7 +75,7 @@ def cummin(x: Tensor, axis: int | None = None, dtype: Any = "int64") -> tuple[Te
 def diff(
     x: Tensor, n: int = 1, axis: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
-    axis = as_axis(axis, x.ndim)
+    axis = existing_axis(axis, x)
     if n < 1:
         raise ValueError(f"diff needs n >= 1, got {n}")
     if prepend is not None or append is not None:

@@ -49,7 +49,7 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: Sizes) -> Tensor:
 def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -> Tensor:
     """Replace rows. Without `overwrite`, a row that is named twice gets the sum of its updates."""
     index = as_vector(index)
-    if index.ndim and not same_size(updates.shape[0], index.shape[0]):
+    if index.ndim and updates.ndim and not same_size(updates.shape[0], index.shape[0]):
         updates = sliced(updates, 0, 0, index.shape[0])
     if overwrite:
         return apply(Put(0), x, index, updates)

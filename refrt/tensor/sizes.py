@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -34,6 +35,8 @@ def as_size(size: Any) -> Size:
     if type(size) is int:
         return size
     if not isinstance(size, Tensor):
+        if not hasattr(size, "__index__") or getattr(size, "ndim", 0):
+            raise TypeError(f"a size or position must be an int, not {size!r:.60}")
         return operator.index(size)
     if size.dtype.kind == "f":
         raise TypeError(f"a size or position must be an integer, not {size.type}")
@@ -74,6 +77,13 @@ def as_axis(axis: Any, rank: int) -> int:
     return axis % count
 
 
+def existing_axis(axis: Any, x: Tensor) -> int:
+    """`as_axis`, for a function that has no meaning for a 0-d tensor."""
+    if not (rank := x.ndim):
+        raise ValueError(f"a 0-d tensor has no axis {axis}")
+    return as_axis(axis, rank)
+
+
 def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
     listed = axes if isinstance(axes, _LISTS) or getattr(axes, "ndim", 0) > 0 else [axes]
     return _distinct_axes(rank, *map(operator.index, listed))
@@ -94,9 +104,25 @@ def one_of(value: Any, options: Collection[Any], what: str) -> Any:
 
 
 def require_rank(x: Tensor, ranks: int | Sequence[int], what: str) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{what} must be a Tensor, not {type(x).__name__}")
     allowed = [ranks] if isinstance(ranks, int) else ranks
     if x.ndim not in allowed:
         raise ValueError(f"{what} must have {' or '.join(map(str, allowed))} axes, not be {x.type}")
+
+
+def require_numbers(**settings: Any) -> None:
+    for name, value in settings.items():
+        if not isinstance(value, numbers.Real | Tensor):
+            raise TypeError(f"`{name}` must be a number, not {type(value).__name__}")
+
+
+def require_positive_ints(**settings: Any) -> None:
+    for name, value in settings.items():
+        if not isinstance(value, numbers.Integral | Tensor):
+            raise TypeError(f"`{name}` must be an int, not {type(value).__name__}")
+        if not value > 0:
+            raise ValueError(f"{name} must be positive, got {value}")
 
 
 def require_matrices(x: Tensor) -> None:
@@ -177,7 +203,7 @@ def product(sizes: Sequence[Any]) -> Any:
 
 def broadcast_sizes(*shapes: Sequence[Size]) -> list[Any]:
     """The caller expands to the result, and that checks the sizes that are not known yet."""
-    result: list[Any] = [1] * max(map(len, shapes))
+    result: list[Any] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             old = result[axis]

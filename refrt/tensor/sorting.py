@@ -13,7 +13,17 @@ from refrt.ops.indexing import ArgSort, Nonzero, Put, SearchSorted, Take, TakeAl
 from refrt.tensor.creation import to_tensor
 from refrt.tensor.joining import concat
 from refrt.tensor.shaping import flatten, moveaxis, squeeze
-from refrt.tensor.sizes import as_axis, as_count, filled, one_of, positions, product, reshaped, sliced
+from refrt.tensor.sizes import (
+    as_axis,
+    as_count,
+    existing_axis,
+    filled,
+    one_of,
+    positions,
+    product,
+    reshaped,
+    sliced,
+)
 
 
 def argsort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
@@ -40,7 +50,7 @@ def topk(
 
 
 def kthvalue(x: Tensor, k: Size, axis: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    axis = as_axis(-1 if axis is None else axis, x.ndim)
+    axis = existing_axis(-1 if axis is None else axis, x)
     require((k >= 1) & (k <= x.shape[axis]), ValueError(f"k must be from 1 to the size of axis {axis}"))
     chosen = sliced(argsort(x, axis), axis, k - 1, 1)
     values = apply(TakeAlong(axis), x, chosen)

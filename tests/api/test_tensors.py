@@ -106,3 +106,23 @@ def test_distribution(draw, mean, std):
     p.seed(0)
     values = draw(20000).numpy()
     np.testing.assert_allclose([values.mean(), values.std()], [mean, std], atol=0.025)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.cumsum(0), lambda x: x.prod(0), lambda x: p.nn.functional.log_softmax(x, 0)],
+)
+def test_halves_are_rounded_once(function):
+    x = p.to_tensor(1 + np.sin(np.arange(8000)).reshape(-1, 2) / 64, "float16")
+    assert function(x).tolist() == function(x.astype("float32")).astype("float16").tolist()
+
+
+def test_a_name_may_follow_the_other_arguments():
+    x = p.Tensor([1, 2])
+    assert (x.dtype, p.add(x, x, None).tolist(), p.nn.ReLU("first")(x).tolist()) == (
+        "float32",
+        [2, 4],
+        [1, 2],
+    )
+    with pytest.raises(TypeError):
+        p.cumprod(x, 0, "float64")

@@ -11,7 +11,15 @@ from refrt.nn.functional.layouts import channel_axis
 from refrt.ops import pointwise, reductions
 from refrt.tensor import arithmetic, random
 from refrt.tensor.arithmetic import erf, exp, expm1, log, log1p, where
-from refrt.tensor.sizes import along, as_axis, positions, replaced, reshaped
+from refrt.tensor.sizes import (
+    along,
+    as_axis,
+    existing_axis,
+    positions,
+    replaced,
+    require_positive_ints,
+    reshaped,
+)
 
 
 def relu(x: Tensor) -> Tensor:
@@ -193,5 +201,6 @@ def swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
 
 @composite
 def maxout(x: Tensor, groups: int, axis: int = 1) -> Tensor:
-    axis, sizes = as_axis(axis, x.ndim), x.shape
+    require_positive_ints(groups=groups)
+    axis, sizes = existing_axis(axis, x), x.shape
     return reshaped(x, replaced(sizes, axis, sizes[axis] // groups, groups)).max(axis + 1)

@@ -11,6 +11,7 @@ from refrt.tensor.arithmetic import sqrt, where
 from refrt.tensor.products import einsum, matmul
 from refrt.tensor.sizes import (
     as_count,
+    existing_axis,
     is_known,
     never_negative,
     positions,
@@ -77,7 +78,9 @@ def _one_hot(x: Tensor, num_classes: Size) -> Tensor:
 
 
 def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1) -> Tensor:
-    return label * (1 - epsilon) + epsilon * (1 / label.shape[-1] if prior_dist is None else prior_dist)
+    return label * (1 - epsilon) + epsilon * (
+        1 / label.shape[existing_axis(-1, label)] if prior_dist is None else prior_dist
+    )
 
 
 @composite

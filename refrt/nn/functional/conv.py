@@ -64,7 +64,6 @@ def _convolution(
     groups: int,
     layout: str,
 ) -> Tensor:
-    require(groups > 0, ValueError(f"groups must be positive, got {groups}"))
     x, strides, pads, gaps, _ = _geometry(count, x, weight, stride, padding, dilation, layout)
     x, pads = with_known_pads(x, pads)
     op = windows.Conv2D.of(as_plane(strides, 1), as_plane(pads, (0, 0)), as_plane(gaps, 1), groups)

@@ -87,6 +87,7 @@ def interpolate(
         raise ValueError("interpolate() needs a size or a scale_factor")
     if align_corners and mode in ("nearest", "area"):
         raise ValueError(f"align_corners has no meaning for mode {mode!r}")
+    one_of(align_mode, (0, 1), "align_mode")
     given = scale_factor if size is None else as_sizes(size)
     given = list(given) if isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0 else [given]
     if len(given) not in (1, len(axes)):

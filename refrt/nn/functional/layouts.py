@@ -7,7 +7,7 @@ from typing import Any
 from refrt.core import Tensor, apply
 from refrt.ops import split_sizes
 from refrt.ops.layout import SetSlice
-from refrt.tensor.sizes import as_sizes, filled, is_known, larger, one_of, plus, replaced
+from refrt.tensor.sizes import filled, is_known, larger, one_of, plus, replaced
 
 FORMATS = ("NC", "NCL", "NCW", "NCHW", "NCDHW", "NLC", "NWC", "NHWC", "NDHWC")
 
@@ -31,7 +31,8 @@ def per_axis(setting: Any, count: int, what: str, least: int = 1) -> tuple[int, 
     """One number for each spatial axis, from one for all or from a list."""
     if type(setting) is int and setting >= least:
         return (setting,) * count
-    values = [value.__index__() for value in as_sizes(setting)]
+    listed = setting if isinstance(setting, list | tuple) or getattr(setting, "ndim", 0) > 0 else [setting]
+    values = [value.__index__() if hasattr(value, "__index__") else -1 for value in listed]
     if len(values) not in (1, count) or min(values) < least:
         raise ValueError(f"{what} must be one int or {count}, each at least {least}, not {setting!r}")
     return tuple(values * (count // len(values)))

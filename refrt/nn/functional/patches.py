@@ -102,7 +102,8 @@ def fold(
 ) -> Tensor:  # fmt: skip
     """Put the windows of `unfold` back. Where they overlap they add up."""
     require_rank(x, 3, "the input of fold")
-    sizes = (as_sizes(output_sizes) * 2)[:2]
+    if len(sizes := (as_sizes(output_sizes) * 2)[:2]) != 2:
+        raise ValueError(f"output_sizes must be one int or 2, not {output_sizes}")
     down, across = _windows(sizes, kernel_sizes, strides, paddings, dilations)
     (high, rows), (wide, columns) = down[2].shape, across[2].shape
     channels = x.shape[1] // (high * wide)

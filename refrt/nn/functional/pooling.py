@@ -18,6 +18,7 @@ from refrt.ops import windows
 from refrt.ops.indexing import PutAlong
 from refrt.tensor.sizes import (
     Sizes,
+    as_count,
     as_index,
     as_sizes,
     filled,
@@ -200,7 +201,7 @@ def _unpooled(
         strides = kernel if stride is None else per_axis(stride, count, "stride")
         axes = zip(x.shape[2:], kernel, strides, per_axis(padding, count, "padding", least=0))
         size = [(n - 1) * step + taps - 2 * pad for n, taps, step, pad in axes]
-    sizes = as_sizes(size)[-count:]
+    sizes = [as_count(n, "the unpooled size") for n in as_sizes(size)[-count:]]
     canvas = filled([*x.shape[:2], product(sizes)], 0, x.dtype)
     y = apply(PutAlong.of(2), canvas, indices.flatten(2), x.flatten(2))
     return in_format(reshaped(y, x.shape[:2] + sizes), layout)

@@ -9,6 +9,7 @@ from refrt.core import Tensor
 from refrt.nn import functional as F
 from refrt.nn.layer.base import Layer
 from refrt.nn.layer.common import Linear
+from refrt.tensor.sizes import require_positive_ints, require_rank
 
 
 class MultiHeadAttention(Layer):
@@ -29,7 +30,8 @@ class MultiHeadAttention(Layer):
         vdim: int | None = None, need_weights: bool = False, weight_attr: Any = None, bias_attr: Any = None,
     ) -> None:  # fmt: skip
         super().__init__()
-        if num_heads < 1 or embed_dim % num_heads:
+        require_positive_ints(embed_dim=embed_dim, num_heads=num_heads)
+        if embed_dim % num_heads:
             raise ValueError(f"embed_dim {embed_dim} cannot be split among {num_heads} heads")
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
         self.kdim, self.vdim, self.dropout, self.need_weights = (
@@ -61,6 +63,7 @@ class MultiHeadAttention(Layer):
         attn_mask: Tensor | None = None, cache: Any = None,
     ) -> Any:  # fmt: skip
         """A bool or integer mask marks what may be seen; a float mask is added to the scores."""
+        require_rank(query, 3, "the query")
         q = self._heads(self.q_proj(query))
         if isinstance(cache, self.StaticCache):
             k, v = cache

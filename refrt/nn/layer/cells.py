@@ -9,7 +9,7 @@ from refrt.core import Tensor
 from refrt.nn import functional as F
 from refrt.nn.initializer import Uniform
 from refrt.nn.layer.base import Layer
-from refrt.tensor.sizes import one_of
+from refrt.tensor.sizes import one_of, require_positive_ints
 
 
 class RNNCellBase(Layer):
@@ -41,8 +41,7 @@ class GatedCell(RNNCellBase):
     def _set_up(
         self, gates: int, input_size: int, hidden_size: int, output_size: int, attrs: tuple[Any, ...]
     ) -> None:
-        if hidden_size <= 0:
-            raise ValueError(f"hidden_size must be positive, got {hidden_size}")
+        require_positive_ints(hidden_size=hidden_size)
         self.input_size, self.hidden_size, self.state_shape = input_size, hidden_size, (hidden_size,)
         self._spread, rows = Uniform(-(hidden_size**-0.5), hidden_size**-0.5), gates * hidden_size
         self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh = (
@@ -85,7 +84,8 @@ class LSTMCell(GatedCell):
         bias_ih_attr: Any = None, bias_hh_attr: Any = None, proj_size: int = 0, name: str | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
-        if not 0 <= proj_size < max(hidden_size, 1):
+        require_positive_ints(hidden_size=hidden_size)
+        if proj_size not in range(hidden_size):
             raise ValueError(f"proj_size must be from 0 to below hidden_size, got {proj_size}")
         attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
         self._set_up(4, input_size, hidden_size, proj_size or hidden_size, attrs)
@@ -96,7 +96,10 @@ class LSTMCell(GatedCell):
         )
 
     def forward(self, inputs: Tensor, states: Any = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        hidden, memory = self.get_initial_states(inputs) if states is None else states
+        states = self.get_initial_states(inputs) if states is None else states
+        if not isinstance(states, list | tuple | Tensor) or len(states) != 2:
+            raise ValueError("the states of an LSTM are a pair of tensors: the hidden state and the memory")
+        hidden, memory = states
         fresh, kept = self._projections(inputs, hidden)
         admit, retain, candidate, emit = (fresh + kept).chunk(4, -1)
         memory = F.sigmoid(retain) * memory + F.sigmoid(admit) * F.tanh(candidate)

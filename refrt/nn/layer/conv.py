@@ -10,7 +10,7 @@ from refrt.nn import functional as F
 from refrt.nn.functional.layouts import paddings, per_axis
 from refrt.nn.initializer import Normal
 from refrt.nn.layer.base import Layer
-from refrt.tensor.sizes import Sizes, one_of
+from refrt.tensor.sizes import Sizes, one_of, require_positive_ints
 
 _LAYOUTS = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
 
@@ -24,7 +24,8 @@ class Convolution(Layer):
     def _set_up(
         self, inputs: int, outputs: int, kernel_size: Sizes, groups: int, weight_attr: Any, bias_attr: Any
     ) -> None:
-        if groups < 1 or inputs % groups or outputs % groups:
+        require_positive_ints(in_channels=inputs, out_channels=outputs, groups=groups)
+        if inputs % groups or outputs % groups:
             raise ValueError(f"{inputs} input and {outputs} output channels cannot form {groups} groups")
         self._in_channels, self._out_channels, self._groups = inputs, outputs, groups
         self._kernel_size = list(per_axis(kernel_size, self._axes, "kernel_size"))

@@ -11,7 +11,7 @@ from refrt.nn import functional as F
 from refrt.nn.layer.base import Layer
 from refrt.nn.layer.cells import GRUCell, LSTMCell, SimpleRNNCell
 from refrt.nn.layer.containers import LayerList
-from refrt.tensor.sizes import one_of, require_rank
+from refrt.tensor.sizes import one_of, require_positive_ints, require_rank
 
 
 def _each(function: Callable[..., Tensor], *states: Any) -> Any:
@@ -28,12 +28,16 @@ def _advanced(is_alive: Tensor, new: Any, old: Any) -> Any:
 class RNN(Layer):
     def __init__(self, cell: Any, is_reverse: bool = False, time_major: bool = False) -> None:
         super().__init__()
+        if not callable(cell):
+            raise TypeError(f"a cell must be a Layer such as nn.LSTMCell, not {type(cell).__name__}")
         self.cell, self.is_reverse, self.time_major = cell, is_reverse, time_major
 
     def forward(
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None, **kwargs: Any
     ) -> tuple[Tensor, Any]:
         """A sequence's state stays as it is past its length."""
+        if not isinstance(inputs, Tensor) or inputs.ndim < 2:
+            raise TypeError("the input of an RNN must be a Tensor with a batch axis and a time axis")
         time, states = 0 if self.time_major else 1, initial_states
         if states is None:
             states = self.cell.get_initial_states(inputs, batch_dim_idx=1 - time)
@@ -72,6 +76,7 @@ class Stacked(LayerList):
         self, cell: Callable[[int], Any], input_size: int, output_size: int, num_layers: int, direction: str,
         time_major: bool, dropout: float,
     ) -> None:  # fmt: skip
+        require_positive_ints(num_layers=num_layers)
         both = one_of(direction, ("forward", "bidirect", "bidirectional"), "direction") != "forward"
         self.input_size, self.num_layers, self.num_directions = input_size, num_layers, 1 + both
         self.time_major, self.dropout = time_major, dropout
