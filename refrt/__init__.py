@@ -25,7 +25,13 @@ from refrt.core import Tensor
 from refrt.core import dtypes as _dtypes
 from refrt.core.dtypes import get_default_dtype, set_default_dtype
 from refrt.core.random import get_rng_state, seed, set_rng_state
-from refrt.device import get_device, is_compiled_with_cuda, set_device
+from refrt.device import (
+    get_device,
+    is_compiled_with_cuda,
+    is_compiled_with_rocm,
+    is_compiled_with_xpu,
+    set_device,
+)
 from refrt.distributed import DataParallel
 from refrt.nn.parameters import ParamAttr, create_parameter
 from refrt.tensor import *

@@ -18,5 +18,24 @@ def is_compiled_with_cuda() -> bool:
         return False
 
 
-__all__ = ["get_device", "is_compiled_with_cuda", "set_device", "synchronize"]
+def is_compiled_with_xpu() -> bool:
+    return False
+
+
+def is_compiled_with_rocm() -> bool:
+    return False
+
+
+def is_compiled_with_custom_device(device_type: str) -> bool:
+    return False
+
+
+def get_all_custom_device_type() -> list[str]:
+    return []
+
+
+__all__ = [
+    "get_all_custom_device_type", "get_device", "is_compiled_with_cuda", "is_compiled_with_custom_device",
+    "is_compiled_with_rocm", "is_compiled_with_xpu", "set_device", "synchronize",
+]  # fmt: skip
 __getattr__ = missing_names(__name__)

@@ -222,7 +222,7 @@ class Tensor:
     def item(self, *args: int) -> Any:
         """The one element, or the one at a flat position or at coordinates. In a trace it is a `Scalar`."""
         if state.trace is None:
-            return self._host("", "").item(*args)
+            return self._host("", "").item(*args) if args else self._number("", "")
         return Scalar.of(self.reshape([-1])[args] if len(args) == 1 else self[args] if args else self)
 
     def _number(self, what: str, remedy: str) -> Any:

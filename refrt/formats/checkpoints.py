@@ -29,6 +29,7 @@ _PLAIN = (type(None), bool, int, float, str, bytes)
 
 def save(obj: Any, path: StrPath | IO[bytes], protocol: int = 4) -> None:
     """Save a state dict, a tensor, or lists, tuples and dicts of those, as `paddle.save` does."""
+    _require_path(path, "write")
     if protocol not in (2, 3, 4):
         raise ValueError(f"the protocol must be 2, 3 or 4, not {protocol!r}")
     if _is_state_dict(obj):
@@ -43,6 +44,11 @@ def save(obj: Any, path: StrPath | IO[bytes], protocol: int = 4) -> None:
         raise ValueError(f"the path must end in a file name, as in `folder/model.pdparams`, not {path!r}")
     else:
         replace_files({Path(path): [pickle.dumps(plain, protocol)]})
+
+
+def _require_path(path: Any, method: str) -> None:
+    if not isinstance(path, str | os.PathLike) and not hasattr(path, method):
+        raise TypeError(f"`path` must be a path or an open binary file, not {type(path).__name__}")
 
 
 def _is_state_dict(obj: Any) -> bool:
@@ -92,6 +98,7 @@ def _plain(x: Any) -> Any:
 
 def load(path: StrPath | IO[bytes], *, return_numpy: bool = False, keep_name_table: bool = False) -> Any:
     """Read what `refrt.save` or `paddle.save` wrote."""
+    _require_path(path, "read")
     if isinstance(path, str | os.PathLike):
         with open(path, "rb") as file:
             return load(file, return_numpy=return_numpy, keep_name_table=keep_name_table)

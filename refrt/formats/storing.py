@@ -99,6 +99,10 @@ def replace_files(contents: Mapping[Path, Iterable[Any]]) -> None:
     names = {path: path.with_name(f".{secrets.token_hex(8)}.tmp") for path in drafts}
     try:
         for path, pieces in drafts.items():
+            if path.is_dir():
+                raise IsADirectoryError(f"cannot write {path}: it is a folder")
+            if path.parent.is_file():
+                raise NotADirectoryError(f"cannot write {path}: {path.parent} is a file")
             path.parent.mkdir(parents=True, exist_ok=True)
             with names[path].open("xb") as file:
                 if path.exists():

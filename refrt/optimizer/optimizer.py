@@ -37,7 +37,7 @@ class Optimizer:
         weight_decay: Any = None, grad_clip: ClipRule | None = None, name: str | None = None, **settings: Any,
     ) -> None:  # fmt: skip
         """`parameters` may be dicts, each with `params`, a factor `learning_rate` and its own settings."""
-        if parameters is None or isinstance(parameters, Tensor | Mapping):
+        if not isinstance(parameters, Iterable) or isinstance(parameters, Tensor | Mapping):
             raise TypeError("an optimizer needs a list of `parameters`, such as model.parameters()")
         if not isinstance(learning_rate, LRScheduler | float | int):
             raise TypeError(

@@ -40,8 +40,10 @@ class Methods:
     def __contains__(self: Any, value: Operand) -> Any:
         return (self == value).any()
 
-    def __matmul__(self: Any, other: Any) -> Tensor:
-        return matmul(self, creation.to_tensor(other) if isinstance(other, np.ndarray) else other)
+    def __matmul__(self: Any, other: Any) -> Any:
+        if isinstance(other, Tensor):
+            return matmul(self, other)
+        return matmul(self, creation.to_tensor(other)) if isinstance(other, np.ndarray) else NotImplemented
 
     def __rmatmul__(self: Any, other: Any) -> Tensor:
         return matmul(creation.to_tensor(other), self)

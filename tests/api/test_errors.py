@@ -54,7 +54,7 @@ MISTAKES = [
     (lambda: p.to_tensor([[1], [2, 3]]), ValueError, "equally long"),
     (lambda: p.to_tensor(1.0).split(1), ValueError, "a 0-d tensor has no axis 0"),
     (lambda: p.slice(x, [0, 1], [0], [1]), ValueError, r"lengths \[2, 1, 1\]"),
-    (lambda: p.linalg.svd(ids[None]), TypeError, r"floating-point matrices .* not i64\[1,2\]"),
+    (lambda: p.linalg.qr(ids[None]), TypeError, r"floating-point matrices .* not i64\[1,2\]"),
     (lambda: F.layer_norm(x, 3, epsilon="tiny"), TypeError, "`epsilon` must be a number, not str"),
     (lambda: F.conv2d_transpose(image, p.ones([2, 1, 1, 1]), groups=3), ValueError, "cannot form 3 groups"),
     (lambda: F.conv2d_transpose(image, p.ones([2, 1, 1, 1]), groups=0), ValueError, "positive number of"),
@@ -66,6 +66,11 @@ MISTAKES = [
     (lambda: p.optimizer.SGD(0.1, [x], "0.1"), TypeError, "`weight_decay` must be a number, not str"),
     (lambda: p.optimizer.Adam(beta1=[0.9], parameters=[x]), TypeError, "`beta1` must be a number"),
     (lambda: x.to("tpu"), ValueError, 'must be "cpu", "gpu"'),
+    (lambda: p.save("weights.pdparams", x), TypeError, "`path` must be a path or an open binary file"),
+    (lambda: p.save(x, Path(__file__).parent), IsADirectoryError, "it is a folder"),
+    (lambda: p.save(x, Path(__file__, "weights")), NotADirectoryError, "test_errors.py is a file"),
+    (lambda: nn.ReLU().set_state_dict("weights.pdparams"), TypeError, "a state dict is a dict"),
+    (lambda: x.item(), ValueError, r"one element .* not f32\[2,3\]"),
     (lambda: p.linalg.eig, AttributeError, "`refrt.linalg.eig` does not exist. refrt has only a part of"),
 ]
 # fmt: on

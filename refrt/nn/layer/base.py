@@ -261,6 +261,10 @@ class Layer:
         self, state_dict: Mapping[str, Any], use_structured_name: bool = True
     ) -> tuple[list[str], list[str]]:
         """Returns the missing and the unexpected keys. If any value does not fit, nothing changes."""
+        if not hasattr(state_dict, "keys"):
+            raise TypeError(
+                f"a state dict is a dict, as from `load(path)`, not a {type(state_dict).__name__}"
+            )
         own = {key if use_structured_name else x.name: x for key, x in self.state_dict().items()}
         given = {
             key: tensor.to_tensor(state_dict[key], x.dtype) for key, x in own.items() if key in state_dict
