@@ -33,7 +33,7 @@ def conv2d(out: Emitter, op: Any, y: Type, x: Term, w: Term) -> Term:
 def conv2d_transpose(out: Emitter, op: Any, y: Type, x: Term, w: Term, *unknown: Term) -> Term:
     size, extra = sizes_of(op.size, unknown), []
     if not unknown and None not in w.type.shape[2:]:  # paddle2onnx ignores a size, but not a padding.
-        axes = zip(op.size, op.pads, w.type.shape[2:], op.dilations, op.strides)
+        axes: Any = zip(op.size, op.pads, w.type.shape[2:], op.dilations, op.strides)
         size, extra = [], [(n + sum(pads) - (k - 1) * gap - 1) % stride for n, pads, k, gap, stride in axes]
     settings = {"dilations": op.dilations, "groups": op.groups, "output_padding": extra, **_geometry(op)}
     return out.op("conv2d_transpose", y, x, w, out.integers(size), **settings)
