@@ -28,7 +28,7 @@ def gallery():
         "diff": draw(tiny.stages["inlined"], against=tiny.forward, depth=0),
         "resnet": draw(resnet, "joint"),
         "attention": draw(
-            transformer.traced, focus="blocks.3.attention", colour_by=megabytes, colour_label="MB"
+            transformer.traced, focus="blocks.3.attention", colour_by=megabytes, colour_label="megabytes"
         ),
         "transformer": draw(transformer, "joint"),
     }

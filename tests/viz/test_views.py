@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import pygraphviz
 import pytest
 
 import refrt as paddle
@@ -14,6 +15,7 @@ from refrt import runtime
 from refrt_viz import draw, style, views
 from refrt_viz.diagram import Frame
 from refrt_viz.folding import fold
+from refrt_viz.junctions import with_junctions
 from refrt_viz.picture import render_svg
 from refrt_viz.pylayers import prunings
 from refrt_viz.sketch import Sketch
@@ -65,6 +67,23 @@ def test_joint_pairs_each_saved_value_and_adds_up_their_sizes(tiny):
     assert sorted(read) == list(range(1, len(tiny.forward.results("saved"))))  # A weight has no number.
     assert all(saved[number].type == read[number].type for number in saved)
     assert "6.15 kB in all" in texts(draw(tiny, "joint"))  # Three f32[32,16], an i64 and a bool.
+
+
+def test_joint_wires_each_saved_value_from_its_maker_to_its_readers(tiny):
+    graph = pygraphviz.AGraph(string=draw(tiny, "joint").source)
+    forward, backward = (diagram.root.boxes for diagram in views.joint_view(tiny).diagrams)
+    (cos,), (multiply,) = (
+        [box for box in boxes if any(one.value.name == "slope" for one in box.saves + box.reads)]
+        for boxes in (forward, backward)
+    )
+    (into,), (out,) = graph.out_edges(cos.id), [e for e in graph.in_edges(multiply.id) if e.attr["tailport"]]
+    assert (into[1], into.attr["headport"]) == (out[0], out.attr["tailport"])
+
+
+def test_a_value_that_both_arms_read_enters_once(tiny):
+    wires = with_junctions(Sketch(tiny.forward, "").diagram()).wires
+    assert [wire.source.title for wire in wires if wire.target.kind == "junction"] == ["linear"]
+    assert [w.target.title for w in wires if w.source.kind == "junction"] == ["tanh", "multiply(·, 2)"]
 
 
 def test_pruning_marks_what_the_passes_drop(tiny):

@@ -99,7 +99,7 @@ def _way_out(graph: AGraph, box: Node, side: int) -> list[Point]:
     if not in_the_way:
         return [(start, y), (start, y), (end, y), (end, y)]
     lowest = min(one.bottom for one in [own, *in_the_way])
-    x, y = start - 14 * side, lowest - FRAME_MARGIN - 2 - 3 * min(len(in_the_way), 3)
+    x, y = start - 14 * side, lowest - FRAME_MARGIN - 2 - 3 * min(len(in_the_way), 2)
     return [(x, own.bottom), (x, y), (x, y), (start, y), (start, y), (end, y), (end, y)]
 
 
@@ -139,4 +139,6 @@ def _rectangle(node: Node) -> Rectangle:
 
 if __name__ == "__main__":
     format, sources = pickle.load(sys.stdin.buffer)
-    pickle.dump([render(source, format) for source in sources], sys.stdout.buffer)
+    # Under PYTHONUNBUFFERED, `sys.stdout.buffer` loses the rest of a write that a signal cuts short.
+    with open(sys.stdout.fileno(), "wb", closefd=False) as pipe:
+        pickle.dump([render(source, format) for source in sources], pipe)

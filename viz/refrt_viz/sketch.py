@@ -77,12 +77,10 @@ class Sketch:
             elif role == "output" or box is None or not box.number:
                 self.feed(self.port(root, "output", value, _UNNAMED[role]), [value])
             else:  # Gradients and updates are many, so they are marked where they are made.
-                row = Row("result", value.name, str(value.type))
-                if row in box.rows:
-                    box.rows.remove(row)
-                box.rows.append(
-                    Row("returned", wording.inside_layer(value.name, box.layer) or _UNNAMED[role], row.type)
-                )
+                name, type = wording.inside_layer(value.name, box.layer) or _UNNAMED[role], str(value.type)
+                returned = Row("returned", name, type)
+                box.rows = [row for row in box.rows if row not in (Row("result", value.name, type), returned)]
+                box.rows.append(returned)
         return Diagram(root, self.wires)
 
     def order(self, region: Region) -> Sequence[Node]:
@@ -155,7 +153,8 @@ class Sketch:
         return box
 
     def control(self, parent: Frame, node: Node, condition: str) -> tuple[Frame, Box]:
-        frame = self.frame(parent, node.name, f"{node.name} {condition}".strip(), node)
+        keyword = "for" if condition and node.location.text.startswith(f"for {condition[:8]}") else node.name
+        frame = self.frame(parent, node.name, f"{keyword} {condition}".strip(), node)
         test = self.box(frame, "test", condition or "condition", node)
         test.signature = node.name
         self.feed(test, node.operands[:1])

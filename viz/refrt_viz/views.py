@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from refrt.ir import Node, Program
+from refrt.ir.collector import collector_paused
 from refrt.jit import Lowered
 from refrt.passes import split
 from refrt_viz import saved, style
@@ -40,6 +41,7 @@ class View:
         return fold(self.diagrams, depth, opened, budget=SMALL if self.is_list else BUDGET)
 
 
+@collector_paused()
 def draw(
     subject: Lowered | Program,
     view: str | None = None,

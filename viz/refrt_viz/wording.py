@@ -85,8 +85,8 @@ def unusual_settings(node: Node) -> list[str]:
         parts = value if isinstance(value, tuple) and value else (value,)
         return value is False or all(print_attribute(part) == defaults.get(key) for part in parts)
 
-    # The result's type says what a `shape` would.
-    attributes = {key: value for key, value in node.op.attributes.items() if key != "shape"}
+    # The result's type says what these would.
+    attributes = {key: value for key, value in node.op.attributes.items() if key not in ("shape", "type")}
     unusual = (key for key, value in attributes.items() if not is_usual(key, value))
     return [shortened(texts[key]) for key in unusual if texts[key] != f"{key}={defaults.get(key)}"]
 

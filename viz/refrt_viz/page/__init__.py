@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 from html import escape
 from importlib import resources
 from string import Template
 from typing import NamedTuple
 
 from refrt.ir import Program
+from refrt.ir.collector import collector_paused
 from refrt.jit import Lowered
 from refrt.passes import optimise
 from refrt_viz import style, views
@@ -44,6 +46,7 @@ class Section(NamedTuple):
     """HTML. With sheets it is the other way to look at them."""
 
 
+@collector_paused()
 def explain(lowered: Lowered, title: str = "", timeout: float = 2 * TIMEOUT) -> str:
     """The page's HTML. Of the user's files it quotes only the functions that made nodes."""
     if not isinstance(lowered, Lowered):
@@ -69,53 +72,53 @@ def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
             "Each branch and loop body is now a function, so the converter can run it in Python or trace it."
         )
         yield Section("Convert", "converted source", about, text=code.python_block(lowered.converted_source))
+    yield from _passes(lowered.stages, origins)
+    yield from _programs(lowered, origins)
+    yield from _running(lowered, origins)
 
-    previous: tuple[str, Program] | None = None
-    for name, program in lowered.stages.items():
-        if previous is None:
-            view = views.program_view(program, name)
+
+def _passes(stages: Mapping[str, Program], origins: Origins) -> Iterator[Section]:
+    printed = {name: str(program) for name, program in stages.items()}
+    for before, name in itertools.pairwise(["", *stages]):
+        if not before:
+            sheets = sheets_of(views.program_view(stages[name], name), BOXES_IN_BRIEF)
+        elif printed[before] == printed[name]:
+            sheets = []
         else:
-            view = views.diff_view(previous[1], program, (previous[0], name))
-        has_news = previous is None or any(item.mark for one in view.diagrams for item in one.root.walk())
-        about = STAGES.get(name, "") + " It changes no op of this program." * (not has_news)
-        sheets = sheets_of(view, BOXES_IN_BRIEF) if has_news else []
-        yield Section(
-            "Passes",
-            name.removeprefix("pylayer_").replace("_", " "),
-            about,
-            sheets,
-            code.program_block(program, origins),
-        )
-        previous = name, program
+            view = views.diff_view(stages[before], stages[name], (before, name))
+            has_news = any(item.mark for diagram in view.diagrams for item in diagram.root.walk())
+            sheets = sheets_of(view, BOXES_IN_BRIEF) if has_news else []
+        about = STAGES.get(name, "") + " It changes no op of this program." * (not sheets)
+        text = code.program_block(stages[name], printed[name], origins)
+        yield Section("Passes", name.removeprefix("pylayer_").replace("_", " "), about, sheets, text)
 
-    def section(
-        group: str, name: str, about: str, view: views.View, program: Program | None = None
-    ) -> Section:
-        text = code.program_block(program, origins) if program else ""
-        return Section(
-            group, name, about, sheets_of(view, BOXES_IN_FULL if program else BOXES_IN_BRIEF), text
-        )
+
+def _programs(lowered: Lowered, origins: Origins) -> Iterator[Section]:
+    def in_full(name: str, about: str, view: views.View, program: Program) -> Section:
+        text = code.program_block(program, str(program), origins)
+        return Section("Programs", name, about, sheets_of(view, BOXES_IN_FULL), text)
 
     subject = views.name_of(lowered)
     about = "What a call runs, in the user's own ops."
-    yield section("Programs", "forward", about, views.forward_view(lowered, subject), lowered.forward)
+    yield in_full("forward", about, views.forward_view(lowered, subject), lowered.forward)
+    if lowered.backward is not None:
+        about = "It reads saved values and the outputs' gradients. A loop's gradient is a reversed loop."
+        yield in_full("backward", about, views.backward_view(lowered, subject), lowered.backward)
+        about = "Each op stands beside its gradient. What is saved is held until backward has run."
+        yield Section("Programs", "joint", about, sheets_of(views.joint_view(lowered), BOXES_IN_BRIEF))
+    if any(node.name == "pylayer" for node in lowered.forward.body.walk()):
+        about = "Once the backward program exists, a PyLayer can lose what its forward has no use for."
+        yield Section("Programs", "pylayer", about, sheets_of(views.pylayer_view(lowered), BOXES_IN_BRIEF))
+
+
+def _running(lowered: Lowered, origins: Origins) -> Iterator[Section]:
     fused = {"forward": lowered.stages["fused"]}
     if lowered.backward is not None:
         fused["backward"] = optimise(lowered.backward)["fused"]
-        about = "It reads saved values and the outputs' gradients. A loop's gradient is a reversed loop."
-        yield section("Programs", "backward", about, views.backward_view(lowered, subject), lowered.backward)
-        about = (
-            "Each op stands beside its gradient. What is saved between them is held until backward has run."
-        )
-        yield section("Programs", "joint", about, views.joint_view(lowered))
-    if any(node.name == "pylayer" for node in lowered.forward.body.walk()):
-        about = "Once the backward program exists, a PyLayer can lose what its forward has no use for."
-        yield section("Programs", "pylayer", about, views.pylayer_view(lowered))
-
     for name, program in fused.items():
         about = f"The fused {name} program in the order in which it runs."
-        title = f"{name} schedule".removeprefix("forward ")
-        yield section("Run", title, about, views.schedule_view(program, name))
+        sheets = sheets_of(views.schedule_view(program, name), BOXES_IN_BRIEF)
+        yield Section("Run", f"{name} schedule".removeprefix("forward "), about, sheets)
     about = "The Numba source of each launch. Launches with equal text share one compiled kernel."
     yield Section("Run", "kernels", about, text=kernels.listing(fused, origins))
 

@@ -27,8 +27,8 @@ def python_block(text: str) -> str:
     return f'<div class="code">{"".join(f"<div>{line}</div>" for line in python_lines(text)[:-1])}</div>'
 
 
-def program_block(program: Program, origins: Origins) -> str:
-    lines = str(program).split("\n")
+def program_block(program: Program, printed: str, origins: Origins) -> str:
+    lines = printed.split("\n")
     rows = [
         f"<div {origins.attribute([node] if node else [])}>{escape(line)}</div>"
         for line, node in islice(zip(lines, _printed_nodes(program.body)), MOST_IR_LINES)
