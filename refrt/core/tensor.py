@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refrt.core import devices
+from refrt.core.settings import settings
 from refrt.core.tape import HookHandle, Track
 from refrt.core.thread import state
 from refrt.ir import TensorType, Value
@@ -41,7 +42,8 @@ class Tensor:
     __array_priority__ = 100  # So that `ndarray + tensor` asks the tensor.
 
     def __init__(self, data: Any) -> None:
-        self._data = data
+        # Users write `Tensor([1, 2])`, which in Paddle has the default dtype.
+        self._data = np.array(data, settings.default_dtype) if type(data) is list else data
         self._track: Track | None = None
         self._view: View | None = None
 
@@ -220,7 +222,7 @@ class Tensor:
     def item(self, *args: int) -> Any:
         """The one element, or the one at a flat position or at coordinates. In a trace it is a `Scalar`."""
         if state.trace is None:
-            return self._host("", "").item(*args)
+            return self._host("", "").item(*args) if args else self._number("", "")
         return Scalar.of(self.reshape([-1])[args] if len(args) == 1 else self[args] if args else self)
 
     def _number(self, what: str, remedy: str) -> Any:
