@@ -43,7 +43,7 @@ class Tensor:
 
     def __init__(self, data: Any) -> None:
         # Users write `Tensor([1, 2])`, which in Paddle has the default dtype.
-        self._data = np.array(data, settings.default_dtype) if type(data) is list else data
+        self._data: Any = np.array(data, settings.default_dtype) if type(data) is list else data
         self._track: Track | None = None
         self._view: View | None = None
 

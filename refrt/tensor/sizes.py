@@ -35,7 +35,7 @@ def as_size(size: Any) -> Size:
     if type(size) is int:
         return size
     if not isinstance(size, Tensor):
-        if not hasattr(size, "__index__") or getattr(size, "ndim", 0):
+        if not hasattr(size, "__index__") or np.ndim(size) > 0:
             raise TypeError(f"a size or position must be an int, not {size!r:.60}")
         return operator.index(size)
     if size.dtype.kind == "f":
@@ -121,7 +121,7 @@ def require_positive_ints(**settings: Any) -> None:
     for name, value in settings.items():
         if not isinstance(value, numbers.Integral | Tensor):
             raise TypeError(f"`{name}` must be an int, not {type(value).__name__}")
-        if not value > 0:
+        if not operator.gt(value, 0):
             raise ValueError(f"{name} must be positive, got {value}")
 
 
