@@ -32,8 +32,8 @@ def load_corpus():
 CORPUS = list(load_corpus())
 # These cannot be one program. Every other case must convert, even those that are allowed to refuse.
 REFUSED = {
-    "rank_differs_between_branches", "string_chosen_by_tensor", "dict_key_on_one_branch_only",
-    "recursion_on_tensor_value", "host_read_through_numpy",
+    "rank_differs_between_branches", "dict_key_on_one_branch_only", "recursion_on_tensor_value",
+    "host_read_through_numpy",
 }  # fmt: skip
 
 

@@ -37,7 +37,7 @@ def common_leaf(trace: Trace, sides: Sequence[Frozen]) -> Leaf | None:
     """The pattern of a leaf that could be any of these, if there is one. Its value has only a type."""
     if all(map(is_numeric, sides)):
         type = _common_type(sides)
-        return type and Leaf(None, Value(type), all(map(is_weak, sides)))
+        return None if type is None else Leaf(None, Value(type), all(map(is_weak, sides)))
     options: Options = {}
     for side in sides:
         if isinstance(side, Leaf) and side.options:

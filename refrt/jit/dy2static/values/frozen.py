@@ -133,7 +133,7 @@ def put_together(layout: Layout, leaves: Iterator[Any]) -> Any:
     if layout is None:
         return next(leaves)
     cls, parts = layout
-    shell = cls() if cls in (list, dict) else cls
+    shell: Any = cls() if cls in (list, dict) else cls
     return rebuilt(shell, {key: put_together(inner, leaves) for key, inner in parts})
 
 
