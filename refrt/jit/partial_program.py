@@ -121,6 +121,8 @@ class ProgramStep(Step):
             raise RuntimeError(FREED)
         program, gradients = self.program, {track.index: dy._current() for track, dy in arrived.items()}
         received = tuple(index in gradients for index in range(len(program.tracked)))
+        for track in filter(None, self.inputs):
+            track.is_compiled = program.backend == "numba"
         if state.grad_enabled:  # create_graph
             backward, runner = program.differentiable_backward(received)
             tracks = dict(zip(program.sources, self.inputs))

@@ -400,3 +400,44 @@ def test_what_every_call_reads_is_dense_so_that_no_call_copies_it():
     norm, mask, weight = paddle.nn.LayerNorm(3), paddle.ones([2, 3]), paddle.to_tensor(np.eye(3).T)
     assert weight._data.flags.c_contiguous and norm.weight._data.flags.c_contiguous
     assert to_static(lambda x: x * 2)(mask).tolist() == [[2, 2, 2]] * 2 and mask._data.flags.c_contiguous
+
+
+@pytest.mark.parametrize("kind", ["view", "proxy", "bytes"])
+def test_collections_that_are_not_containers_are_guarded(kind):
+    table = bytearray(1) if kind == "bytes" else {0: 0}
+    seen = table if kind == "bytes" else table.values() if kind == "view" else types.MappingProxyType(table)
+    converted = to_static(lambda x: x * (sum(seen) if kind == "view" else seen[0]))
+    for table[0] in (1, 2):
+        assert converted(tensor([1.0])).tolist() == [table[0]]
+
+
+def test_method_that_a_subclass_gains_later_is_seen():
+    class Quiet(nn.ReLU):
+        pass
+
+    layer = Quiet()
+    converted = to_static(lambda x: layer(x))
+    assert converted(tensor([-1.0])).tolist() == [0]
+    Quiet.forward = lambda self, x: x * 2
+    assert converted(tensor([-1.0])).tolist() == [-2]
+
+
+def test_attributes_of_a_new_tensor_come_out_with_it():
+    def labelled(x):
+        y = x * 2
+        y.label, y.source = "double", x
+        return y
+
+    x = tensor(POS)
+    y = to_static(labelled)(x)
+    assert y.label == "double" and y.source is x
+
+
+def test_gradient_of_a_new_leaf_comes_out_with_it():
+    def saliency(x):
+        x = x.detach()
+        x.stop_gradient = False
+        (x * x).sum().backward()
+        return x
+
+    assert to_static(saliency)(tensor([1.0, 2.0])).grad.tolist() == [2, 4]

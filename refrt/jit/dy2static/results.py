@@ -44,6 +44,7 @@ class Finisher(Assembler):
         self._write_tensors()
         for owner, before in list(self.trace.journal.originals.values()):
             self._write_object(owner, before)
+        self._copy_attributes()
         self._link_views()
         self._require_leaves_work()
         self.roles = tuple("output" if k < outputs else "state" for k in range(len(self.values)))
@@ -69,6 +70,15 @@ class Finisher(Assembler):
             statement = f"{made}._track = {self.code.constant(_spent_track)}()"
             self.code.lines.append(f"{made}.stop_gradient = False" if self._is_own_leaf(leaf) else statement)
         return made
+
+    def _copy_attributes(self) -> None:
+        """A new tensor takes along its `.grad`, and whatever the user has hung on it."""
+        for leaf in self.leaves:  # An attribute may hold another tensor, which joins the list.
+            if isinstance(leaf.original, Tensor) and not (leaf.is_weak or leaf.kind):
+                for key, x in vars(leaf.original).items():
+                    if key != "_name":
+                        target = self.code.attribute(str(self.variables[leaf]), key)
+                        self.code.lines.append(f"{target} = {self.expression(x, key)}")
 
     def _is_own_leaf(self, leaf: Leaf) -> bool:
         return self.trace.leaves.get(leaf.value, UNBOUND) is leaf.original

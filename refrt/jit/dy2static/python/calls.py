@@ -30,7 +30,7 @@ from refrt.jit.dy2static.python.list_methods import METHODS as LIST_METHODS
 from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS, text
 from refrt.jit.dy2static.python.targets import looked_up
 from refrt.jit.dy2static.rewriting.convert import rewritten
-from refrt.jit.dy2static.state.contents import CONTAINERS
+from refrt.jit.dy2static.state.contents import CONTAINERS, WINDOWS
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.host import is_generator, is_output, is_unseeded_generator, require_repeatable
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, is_static_function, is_users_function
@@ -217,7 +217,10 @@ def _builtin_method(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> An
     if isinstance(owner, CONTAINERS):
         return _container_method(method, owner, args, kwargs)
     require_repeatable(method)
-    if name in _ARRAY_WRITERS if isinstance(owner, np.ndarray) else not (is_atom(owner) or is_fixed(owner)):
+    only_reads = (
+        is_atom(owner) or is_fixed(owner) or (isinstance(owner, WINDOWS) and name in _READING_METHODS)
+    )
+    if name in _ARRAY_WRITERS if isinstance(owner, np.ndarray) else not only_reads:
         consume(owner)
     expose(owner)
     return _unconverted(method, *args, **kwargs)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+from array import array
 from collections import OrderedDict, deque
 from types import (
     CellType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     SimpleNamespace,
@@ -20,6 +22,8 @@ from refrt.jit.dy2static.state.markers import UNBOUND
 Contents = dict[Any, Any]
 SEQUENCES = (list, deque)
 CONTAINERS = (tuple, list, deque, dict, set)
+WINDOWS = (type({}.keys()), type({}.values()), type({}.items()), MappingProxyType, bytearray, array)
+"""Collections whose items can be looked at, but not saved and put back."""
 
 
 def contents(owner: Any) -> Contents:
@@ -40,6 +44,10 @@ def contents(owner: Any) -> Contents:
         return {"_data": owner._data, "_grad": None, "_is_zeroed": False} | found
     slots = {name: getattr(owner, name, UNBOUND) for name in _slot_names(type(owner))}
     return found | {name: x for name, x in slots.items() if x is not UNBOUND}
+
+
+def seen_through(window: Any) -> tuple[Any, ...]:
+    return (*window, *window.values()) if type(window) is MappingProxyType else tuple(window)
 
 
 def install(owner: Any, new: Contents) -> None:

@@ -16,9 +16,15 @@ import numpy as np
 from refrt.core import Tensor
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.rewriting.source import nested_code
-from refrt.jit.dy2static.state.contents import CONTAINERS, contents
+from refrt.jit.dy2static.state.contents import CONTAINERS, WINDOWS, contents, seen_through
 from refrt.jit.dy2static.state.host import require_repeatable
-from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, is_static_function, is_users_function
+from refrt.jit.dy2static.state.kinds import (
+    is_atom,
+    is_fixed,
+    is_library_class,
+    is_static_function,
+    is_users_function,
+)
 from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Text
 from refrt.jit.dy2static.state.reading import (
     guard_attributes,
@@ -68,6 +74,8 @@ def _exposed_through(trace: Trace, x: Any) -> Iterator[Any]:
     elif isinstance(x, type):
         for cls in x.__mro__:
             yield from _members_of(trace, cls)
+    elif isinstance(x, WINDOWS):
+        yield from seen_through(x)
     elif not is_fixed(x) and not isinstance(x, np.ndarray):
         yield from _entries_of(trace, x)
 
@@ -79,12 +87,8 @@ def _members_of(trace: Trace, cls: type) -> Iterator[Any]:
         if is_users_function(function):
             trace.guards.note(member, f"vars({trace.guards.pin(cls).variable})[{name!r}]", name)
             yield trace.guards.pin(function).held
-        elif not name.startswith("_") and not _is_library_class(cls) and not hasattr(member, "__get__"):
+        elif not name.startswith("_") and not is_library_class(cls) and not hasattr(member, "__get__"):
             yield guard_entry(trace, trace.guards.pin(cls).held, name, member)
-
-
-def _is_library_class(cls: type) -> bool:
-    return str(cls.__module__).partition(".")[0] in ("builtins", "collections", "refrt", "numpy")
 
 
 def _entries_of(trace: Trace, x: Any) -> Iterator[Any]:
@@ -96,7 +100,7 @@ def _entries_of(trace: Trace, x: Any) -> Iterator[Any]:
     if not isinstance(x, CONTAINERS):
         guard_attributes(trace, x)
     yield from contents(x).values()
-    if not _is_library_class(type(x)):
+    if not is_library_class(type(x)):
         yield type(x)
 
 

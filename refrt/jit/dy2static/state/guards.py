@@ -22,7 +22,7 @@ from refrt.core.thread import state
 from refrt.core.views import base_of
 from refrt.ir import Type
 from refrt.jit.dy2static.state.codegen import Code
-from refrt.jit.dy2static.state.contents import CONTAINERS, Contents
+from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, seen_through
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, same_atom
 from refrt.jit.dy2static.state.markers import UNBOUND
 
@@ -60,6 +60,7 @@ class Guards:
         )
         self.sources: dict[int, Source] = {}
         self._by_class: dict[type, list[str]] = {}
+        self._absent: dict[type, set[str]] = {}
         self._done: set[Any] = set()
 
     def require(self, condition: str, miss: Miss) -> None:
@@ -179,6 +180,22 @@ class Guards:
         self.require(f"len({name}) == {len(items)}", Miss(path, f"{len(items)} long"))
         for k, (x, item) in enumerate(zip(items, self.code.unpack(name, len(items)))):
             self.note(x, item, f"{path}[{k}]")
+
+    def note_window(self, window: Any, items: tuple[Any, ...]) -> None:
+        if self._is_new(("contents", id(window))):
+            variable, path, _ = self.sources[id(window)]
+            self._note_sequence(items, f"{self.code.constant(seen_through)}({variable})", path)
+
+    def note_absent(self, cls: type, name: str) -> None:
+        """A lookup has passed over `cls`. While its size is the same, the names need no search."""
+        if cls not in self._absent:
+            self._absent[cls] = set()
+            members, names = self.code.constant(vars(cls)), self.code.constant(self._absent[cls])
+            self.require(
+                f"len({members}) == {len(vars(cls))} or {names}.isdisjoint({members})",
+                Miss(cls.__name__, "without new members"),
+            )
+        self._absent[cls].add(name)
 
     def note_array(self, array: np.ndarray) -> None:
         if self._is_new(("contents", id(array))):

@@ -81,6 +81,11 @@ def is_users_function(x: Any) -> bool:
     return type(x) is FunctionType and is_convertible_file(x.__code__.co_filename)
 
 
+def is_library_class(cls: type) -> bool:
+    """Nobody changes these."""
+    return str(cls.__module__).partition(".")[0] in ("builtins", "collections", "refrt", "numpy")
+
+
 def may_be_rewritten(function: FunctionType) -> bool:
     is_marked = getattr(function, "_not_to_static", None) is function
     return not is_marked and not function.__code__.co_filename.startswith(tuple(IGNORED_FILES))

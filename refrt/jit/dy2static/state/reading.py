@@ -11,7 +11,7 @@ from refrt.core import Scalar, Tensor
 from refrt.ir import Value, user_location
 from refrt.ir.location import is_users
 from refrt.jit.dy2static.errors import refusal, refuse
-from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, contents
+from refrt.jit.dy2static.state.contents import CONTAINERS, WINDOWS, Contents, contents, seen_through
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.journal import OVERRIDE
 from refrt.jit.dy2static.state.markers import UNBOUND, Grown, Maybe, Picked, Poison, Text
@@ -111,6 +111,10 @@ def guard_contents(trace: Trace, x: Any) -> None:
         return
     if isinstance(x, np.ndarray):
         trace.guards.note_array(x)
+    elif isinstance(x, WINDOWS):
+        trace.guards.note_window(x, shown := seen_through(x))
+        for item in shown:
+            guard_contents(trace, item)
     elif isinstance(x, CONTAINERS):
         items = original_contents(trace, x)
         trace.guards.note_contents(x, items)

@@ -12,7 +12,7 @@ from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import ESCAPES, refuse
 from refrt.jit.dy2static.state.contents import CONTAINERS
 from refrt.jit.dy2static.state.exposing import expose
-from refrt.jit.dy2static.state.kinds import is_fixed, is_static_function, is_users_function
+from refrt.jit.dy2static.state.kinds import is_library_class, is_static_function, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND, Text
 from refrt.jit.dy2static.state.reading import consume, is_grown, settle, use
 from refrt.jit.dy2static.state.tracer import current_trace
@@ -29,6 +29,8 @@ def class_member(cls: type, name: str, after: type | None = None) -> Any:
         if name in vars(base):
             _guard_member(base, name)
             return vars(base)[name]
+        if not is_library_class(base):
+            current_trace().guards.note_absent(base, name)
     return UNBOUND
 
 
@@ -41,9 +43,9 @@ def _guard_member(cls: type, name: str) -> None:
     part = next((part for kind, part in _HOLDERS.items() if isinstance(member, kind)), "")
     part = "function" if is_static_function(member) else part
     function = getattr(member, part) if part else member
-    if type(function) is not FunctionType or is_fixed(function):
+    if type(function) is not FunctionType:
         return
-    if cls.__module__.startswith("refrt."):
+    if is_library_class(cls):
         guards.pin(function)  # Nobody replaces these, and a Layer has many.
     else:
         holder = f"vars({guards.pin(cls).variable})[{guards.code.constant(name)}]"
