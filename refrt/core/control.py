@@ -12,6 +12,10 @@ from refrt.core.thread import state
 _NOTHING_TO_DO = nullcontext()
 
 
+def is_tracing() -> bool:
+    return state.trace is not None
+
+
 def cond(
     pred: Any, true_fn: Callable[[], Any] | None = None, false_fn: Callable[[], Any] | None = None
 ) -> Any:

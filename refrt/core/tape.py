@@ -23,7 +23,7 @@ _clock = itertools.count()
 class Track:
     """Where a tensor's gradient goes. A tensor with `stop_gradient` has no track."""
 
-    __slots__ = ("hooks", "index", "keeper", "step")
+    __slots__ = ("hooks", "index", "is_compiled", "keeper", "step")
 
     def __init__(self, step: Step | None = None, index: int = 0) -> None:
         self.step, self.index = step, index
@@ -31,6 +31,8 @@ class Track:
         self.hooks: tuple[Callable[[Tensor], Tensor | None], ...] = ()
         self.keeper: weakref.ref[Tensor] | None = None
         """The tensor whose `.grad` collects what arrives here."""
+        self.is_compiled = False
+        """Whether the latest program that sent a gradient here ran on kernels. An optimizer follows suit."""
 
 
 class Step:

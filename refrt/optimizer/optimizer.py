@@ -6,17 +6,24 @@ learning rate is an input of the program: a training step is traced once.
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from refrt import tensor
 from refrt.core import Tensor
+from refrt.core.control import is_tracing
 from refrt.core.grad_mode import GradMode
 from refrt.nn.clip import ClipRule
 from refrt.optimizer.lr import LRScheduler
 from refrt.regularizer import L2Decay
 from refrt.tensor.sizes import require_numbers
+
+
+def _updates() -> Any:
+    """It is found by name because the converter sits in a higher layer, and eager mode never loads it."""
+    return importlib.import_module("refrt.jit.updates")
 
 
 class Slot(NamedTuple):
@@ -95,7 +102,14 @@ class Optimizer:
         raise NotImplementedError
 
     def step(self) -> None:
-        """Update each parameter that has a gradient."""
+        """Update each parameter that has a gradient. After a compiled backward pass, this is compiled too."""
+        if is_tracing() or not (self._has_compiled_gradients() and _updates().try_converted_step(self)):
+            self._step()
+
+    def _has_compiled_gradients(self) -> bool:
+        return any(p._track is not None and p._track.is_compiled for p in self._parameter_list)
+
+    def _step(self) -> None:
         rate = self.get_lr()
         with GradMode(False):
             for group in self._groups:
