@@ -86,6 +86,15 @@ class Frame:
                 yield child
 
     @property
+    def frames(self) -> list[Frame]:
+        """Itself, and all that are inside it."""
+        return [item for item in self.walk() if isinstance(item, Frame)]
+
+    @property
+    def subframes(self) -> list[Frame]:
+        return [child for child in self.children if isinstance(child, Frame)]
+
+    @property
     def boxes(self) -> list[Box]:
         return [item for item in self.walk() if isinstance(item, Box)]
 

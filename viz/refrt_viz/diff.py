@@ -102,7 +102,7 @@ def _mark_frames(diagram: Diagram, other: Diagram, mark: str) -> None:
     """Mark the kernels, PyLayers, branches and loops that the other diagram has no match for."""
 
     def frames(diagram: Diagram) -> list[Frame]:
-        return [item for item in diagram.root.walk() if isinstance(item, Frame) and item.nodes]
+        return [frame for frame in diagram.root.frames if frame.nodes]
 
     available = Counter(frame.kind for frame in frames(other))
     # Those with the most marked boxes are the likeliest to be the odd ones out.

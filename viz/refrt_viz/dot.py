@@ -112,7 +112,7 @@ class Drawing:
 
     def panel(self, diagram: Diagram, rank: Mapping[Box, int]) -> None:
         self.frame(self.graph, diagram.root, "")
-        frames = {item.id for item in diagram.root.walk() if isinstance(item, Frame)}
+        frames = {frame.id for frame in diagram.root.frames}
         # The wires that come first settle the order from left to right, so `then` stands before `else`.
         for wire in sorted(diagram.wires, key=lambda wire: wire.kind != "control"):
             upper, lower = ends(wire, diagram.is_upward)

@@ -145,17 +145,13 @@ def _untangled(wires: list[Wire], root: Frame) -> list[Wire]:
     return [wire for wire in wires if wire not in dropped]
 
 
-def _subframes(frame: Frame) -> list[Frame]:
-    return [child for child in frame.children if isinstance(child, Frame)]
-
-
 def _with_arms(frame: Frame) -> list[Frame]:
     """The arms of an `if` open with it."""
-    return [frame, *(arm for arm in _subframes(frame) if arm.kind == "arm")]
+    return [frame, *(arm for arm in frame.subframes if arm.kind == "arm")]
 
 
 def _foldable(frame: Frame) -> list[Frame]:
-    return [inner for part in _with_arms(frame) for inner in _subframes(part) if inner.kind != "arm"]
+    return [inner for part in _with_arms(frame) for inner in part.subframes if inner.kind != "arm"]
 
 
 def _to_depth(frame: Frame, depth: int) -> set[Frame]:
@@ -169,9 +165,8 @@ def _within_budget(diagrams: Sequence[Diagram], opened: Frame | None, budget: in
     room = [(budget if is_large else SMALL) - 1 for _ in diagrams]
     twins: dict[Hashable, list[tuple[int, Frame]]] = defaultdict(list)
     for side, diagram in enumerate(diagrams):
-        for frame in diagram.root.walk():
-            if isinstance(frame, Frame):
-                twins[_identity(frame)].append((side, frame))
+        for frame in diagram.root.frames:
+            twins[_identity(frame)].append((side, frame))
     only_differences = any(
         diagram.is_comparison and _differs(diagram.root) and len(nodes_of(diagram.root)) > SMALL
         for diagram in diagrams

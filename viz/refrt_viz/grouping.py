@@ -24,9 +24,8 @@ MOST_RUNS = 16
 
 
 def group_by_layer(frame: Frame) -> None:
-    for child in frame.children:
-        if isinstance(child, Frame):
-            group_by_layer(child)
+    for child in frame.subframes:
+        group_by_layer(child)
     if frame.kind != "kernel":
         frame.children = _by_layer(frame.children, frame.layer)
 
@@ -162,9 +161,8 @@ class _Repeats:
         else:
             frame = Frame(f"{first[0].id}R{len(first)}", "layer", "repeated", first, layer=parent.layer)
             frame.copies = parent.copies
-        for inner in frame.walk():
-            if isinstance(inner, Frame) and inner is not frame:
-                inner.copies *= len(blocks)
+        for inner in frame.frames[1:]:
+            inner.copies *= len(blocks)
         is_chain = len(chained - {None}) == len(blocks) - 1
         frame.repeats = f"×{len(blocks):,}" + " in sequence" * is_chain
         self.chains += [frame] if is_chain else []
@@ -202,9 +200,8 @@ def cut_into_runs(frame: Frame) -> None:
     if len(frame.children) > MOST_SIBLINGS:
         groups = groupby(frame.children, lambda item: item.kind if item.kind in _NEVER_MERGED else "op")
         frame.children = [run for kind, items in groups for run in _runs(list(items), kind, frame.layer)]
-    for child in frame.children:
-        if isinstance(child, Frame):
-            cut_into_runs(child)
+    for child in frame.subframes:
+        cut_into_runs(child)
 
 
 def _runs(items: list[Item], kind: str, layer: str) -> list[Item]:

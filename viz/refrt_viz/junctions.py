@@ -12,8 +12,7 @@ def with_junctions(diagram: Diagram) -> Diagram:
     wires = list(diagram.wires)
 
     def junctions(frame: Frame) -> list[Item]:
-        arms = [child for child in frame.children if isinstance(child, Frame)]
-        arm_of, inside = {box: arm for arm in arms for box in arm.boxes}, set(frame.boxes)
+        arm_of, inside = {box: arm for arm in frame.subframes for box in arm.boxes}, set(frame.boxes)
         entering: dict[Box, list[int]] = defaultdict(list)
         for place, wire in enumerate(wires):
             if wire.value and wire.target in arm_of and wire.source not in inside:

@@ -105,6 +105,5 @@ class _PyLayerSketch(Sketch):
 
 def _drop_marked(frame: Frame) -> None:
     frame.children = [child for child in frame.children if not child.mark]
-    for child in frame.children:
-        if isinstance(child, Frame):
-            _drop_marked(child)
+    for child in frame.subframes:
+        _drop_marked(child)

@@ -26,9 +26,8 @@ def ends(wire: Wire, is_upward: bool) -> tuple[Box, Box]:
 def ranks(diagram: Diagram) -> dict[Box, int]:
     """Rows count from the top of the page."""
     paths: dict[Item, list[Item]] = {diagram.root: []}
-    for frame in diagram.root.walk():
-        if isinstance(frame, Frame):
-            paths |= {child: [*paths[frame], child] for child in frame.children}
+    for frame in diagram.root.frames:
+        paths |= {child: [*paths[frame], child] for child in frame.children}
     below: dict[Item, list[Item]] = defaultdict(list)
     for wire in diagram.wires:
         upper, lower = (paths[box] for box in ends(wire, diagram.is_upward))
