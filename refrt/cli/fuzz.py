@@ -13,6 +13,7 @@ import click
 from refrt import oracle
 from refrt.cli.errors import DIFFERENCE_FOUND, BadInput, blamed_on_input
 from refrt.cli.judging import judging_options, progress_bar, write_finding, write_json
+from refrt.oracle.generation import FLOATS
 
 INTERRUPTED = 130
 
@@ -29,7 +30,7 @@ INTERRUPTED = 130
 @click.option(
     "--dtype",
     "dtypes",
-    type=click.Choice(["float16", "float32", "float64"]),
+    type=click.Choice(FLOATS),
     multiple=True,
     help="The programs' float type. Repeat it for several.",
 )

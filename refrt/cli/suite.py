@@ -11,14 +11,13 @@ from refrt import oracle
 from refrt.cli.errors import BadInput, writing
 from refrt.cli.judging import progress_bar
 from refrt.cli.options import NewFolder
+from refrt.oracle.generation import FLOATS
 
 
 @click.command("suite")
 @click.argument("folder", type=NewFolder())
 @click.option("--only", metavar="PATTERN", default="*", help="The cases to write, such as 'matmul-*'.")
-@click.option(
-    "--dtype", type=click.Choice(["float16", "float32", "float64"]), default="float32", show_default=True
-)
+@click.option("--dtype", type=click.Choice(FLOATS), default="float32", show_default=True)
 def command(folder: Path, only: str, dtype: str) -> None:
     """Write the conformance suite into FOLDER: models, inputs, expected results and tolerances."""
     if not (names := fnmatch.filter(oracle.CASES, only)):

@@ -21,7 +21,7 @@ import cloudpickle
 from refrt.oracle.backend import TIMEOUT, Backend, find_backend
 from refrt.oracle.checking import Checker, running
 from refrt.oracle.conformance import lacking
-from refrt.oracle.generation import DTYPES, Generated, generate
+from refrt.oracle.generation import DTYPES, FLOATS, Generated, generate
 from refrt.oracle.recipes import RECIPES
 from refrt.oracle.report import Report, Verdict
 
@@ -151,11 +151,10 @@ def fuzz(
 
 
 def _float_dtypes(backend: Backend, wanted: Sequence[str] | None) -> Sequence[str]:
-    floats = "float16", "float32", "float64"
     if wanted is None and backend.dtypes is not None:
         wanted = [dtype for dtype in (*DTYPES, "float16") if dtype in backend.dtypes]
-    if wanted is not None and not (wanted and {*wanted} <= {*floats}):
-        raise ValueError(f"generated programs need dtypes out of {', '.join(floats)}")
+    if wanted is not None and not (wanted and {*wanted} <= {*FLOATS}):
+        raise ValueError(f"generated programs need dtypes out of {', '.join(FLOATS)}")
     return wanted or DTYPES
 
 

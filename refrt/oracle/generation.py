@@ -26,7 +26,9 @@ from refrt.oracle.case import Case
 from refrt.oracle.draw import Draw, Scale, Scope
 from refrt.oracle.recipes import MOTIFS, RECIPES, Recipe
 
+FLOATS = "float16", "float32", "float64"
 DTYPES = "float32", "float32", "float32", "float32", "float64"
+"""Seeds take these in turn, unless others of `FLOATS` are asked for."""
 LARGEST = 100
 STRUCTURES = "if", "while", "list", "pylayer"
 LAYOUTS = "transpose", "slice"
@@ -137,7 +139,7 @@ class Writer:
 
     def is_tame(self, array: np.ndarray) -> bool:
         sizes, elements = self.scope.scale
-        fits = (0 not in sizes) <= array.size < elements.stop and array.ndim <= 4
+        fits = (array.size > 0 or 0 in sizes) and array.size < elements.stop and array.ndim <= 4
         return fits and bool((abs(array) <= LARGEST).all())
 
     def insist(self, recipes: Sequence[Recipe], follows: str | None = None) -> str | None:
@@ -187,7 +189,9 @@ class Writer:
         self.block(1)
         last = self.scope.floats[-1]
         shape = self.scope.shape(last)
-        part = last if shape == self.scope.shape(anchor) else f"{last}.sum() / {1 + math.prod(shape)}"
+        part = (
+            last if shape == self.scope.shape(anchor) else f"{last}.sum() * {1 / (1 + math.prod(shape)):.2}"
+        )
         self.assign(lambda d: f"paddle.tanh({anchor} * 0.7 + {part})", name)
 
     def branch(self, anchor: str) -> None:
