@@ -132,3 +132,12 @@ def test_list_of_numbers(x, n):
         values.append(float(k))
     del values[0]
     return paddle.to_tensor(values), 1 in values, 2 in [int(n), 5], 1 << int(n), 9 >> int(n)
+
+
+@agrees(*TRIPS)
+def test_list_of_tuples_is_unzipped(x, n):
+    steps = [(x * 1, 0)]
+    for k in range(n):
+        steps.append((steps[-1][0] * x, k))
+    states, counts = zip(*steps)
+    return paddle.stack(states), counts, max(counts), min(map(paddle.sum, states))

@@ -6,10 +6,12 @@ import functools
 import heapq
 import itertools
 import math
+import sys
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 import numpy as np
+import pytest
 
 import refrt as paddle
 from comparing import MIXED, NEG, POS, agrees
@@ -471,3 +473,120 @@ def test_attribute_set_on_one_path(x):
     if x.sum() > 0:
         thing.gain, thing.extra = 3.0, x
     return x * thing.gain if x.sum() > 5 or x.sum() < 0 else thing.extra
+
+
+@agrees(*TRIPS, (MIXED, 2))
+def test_generator_expression_filtered_by_a_tensor(x, n):
+    return (
+        max((v for v in x if v < 0), default=None),
+        min(k for k in range(n) if x[k] > 0),
+        tuple(v for v in x if v > 0),
+    )
+
+
+@agrees(*TRIPS)
+def test_nested_comprehension(x, n):
+    return [x * i * j for i in range(n) if i != 1 for j in range(i + 1)]
+
+
+@agrees(*BOTH, (MIXED,))
+def test_assignment_expression_as_a_test(x):
+    if (total := x.sum()) > 0:
+        return total * 2
+    return total
+
+
+@agrees(*TRIPS, (MIXED, 2), (NEG, 2))
+def test_patterns_on_a_bool_that_a_tensor_decides(x, n):
+    match bool(x.sum() > n):
+        case True:
+            return x * 2
+        case None:
+            return x * 3
+    return x
+
+
+@agrees(*BOTH, (MIXED,))
+def test_generator_with_effects_is_left_early(x):
+    made = 0
+
+    def positions():
+        nonlocal made
+        for k in range(3):
+            made += 1
+            yield k
+
+    for k in positions():
+        if x[k] < 0:
+            break
+    return made
+
+
+@agrees(*TRIPS)
+def test_exceptions_that_keep_fields_of_their_own(x, n):
+    if n > 2:
+        raise FileNotFoundError(2, "no such file", "weights.npz")
+    return x
+
+
+def test_exit_happens_only_on_the_runs_that_reach_it():
+    def checked(x):
+        if x.isnan().any():
+            sys.exit(3)
+        return x
+
+    converted = paddle.jit.to_static(checked)
+    assert converted(paddle.ones([1])).tolist() == [1]
+    with pytest.raises(SystemExit) as caught:
+        converted(paddle.full([1], math.nan))
+    assert caught.value.code == 3
+
+
+@pytest.mark.parametrize("backend", ["reference", "numba"])
+def test_round_to_digits_is_exact(backend):
+    numbers = [2.675, 0.125, 0.375, 1.005, -0.285, 0.145, 8.345, 1e300, -7.0, math.inf]
+    numbers += list(np.random.default_rng(0).integers(0, 10**5, 200) / 1000)
+    converted = paddle.jit.to_static(lambda x: round(x.item(), 2), backend=backend)
+    assert [converted(paddle.to_tensor(x, "float64")) for x in numbers] == [
+        round(float(x), 2) for x in numbers
+    ]
+
+
+@agrees(*TRIPS)
+def test_float_arithmetic_raises_as_in_python(x, n):
+    return float(n) ** -1, math.exp(int(n) * 300), x / np.sqrt(int(n) + 1)
+
+
+@dataclass
+class Meter:
+    total: float = 0.0
+
+    def __str__(self):
+        return f"{self.total:.2f} so far"
+
+
+@agrees(*TRIPS)
+def test_text_of_an_object_that_holds_tensors(x, n):
+    meter = Meter(float(x.sum()))
+    before = f"{meter}, {meter!s:>20}"
+    meter.total += int(n)
+    return before, str(meter)
+
+
+@agrees((POS, 8), (POS, 1000), (POS, 2**29), (POS, 5), (POS, 0))
+def test_logarithms_of_whole_powers_are_whole(x, n):
+    return math.floor(math.log10(int(n))), math.ceil(math.log2(int(n)))
+
+
+@agrees(*TRIPS)
+def test_numpy_on_a_size_that_a_tensor_decides(x, n):
+    head = x[:n]
+    return head / np.sqrt(head.shape[0] + 1), int(np.prod([*head.shape, 2])), int(np.ceil(head.shape[0] / 2))
+
+
+@agrees(*BOTH)
+def test_index_in_range_inside_a_try(x):
+    try:
+        return paddle.nn.functional.embedding(x.argsort(), x[:, None]), [x, -x][x.argmax() % 2]
+    except IndexError:
+        return None

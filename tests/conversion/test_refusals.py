@@ -1,6 +1,8 @@
 """What cannot be one program is refused at the user's line. Each function marks that line with `# here`."""
 
+import contextlib
 import inspect
+import json
 import random
 import time
 
@@ -246,3 +248,95 @@ def test_stop_gradient_that_depends_on_the_path(x):
     w.stop_gradient = False
     y = w * 2 if x.sum() > 0 else x
     return (y + 1).stop_gradient  # here
+
+
+@refused("cannot be traced")
+def test_numpy_writes_on_one_path(x):
+    table = np.zeros(3, "float32")
+    if x.sum() > 0:
+        np.add(table, 1, out=table)  # here
+    return x + table
+
+
+@refused("would catch it")
+def test_index_error_is_caught(x):
+    try:
+        return x[x.argmax() + 2]  # here
+    except IndexError:
+        return x[0]
+
+
+class Forgiving:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, where):
+        return kind is ValueError
+
+
+@refused("would catch it")
+def test_exception_is_swallowed_by_a_context_manager(x):
+    with Forgiving():
+        if x.sum() > 0:
+            raise ValueError  # here
+    return x
+
+
+@refused("`redirect_stdout` has ended")
+def test_redirected_print(x):
+    with contextlib.redirect_stdout(None):
+        print(x)  # here
+
+
+@refused("not known until the program runs")
+def test_library_needs_a_number(x):
+    return json.dumps({"peak": x.max().item()})  # here
+
+
+@refused("complex")
+def test_root_of_a_negative_number(x):
+    return (-x.max().item()) ** 0.5  # here
+
+
+@refused("class that converted code defines")
+def test_class_as_a_namespace(x):
+    class Totals:
+        count = 0
+
+    Totals.count += 1  # here
+    return x * Totals.count
+
+
+@refused("`gain` is")
+def test_list_grows_while_it_is_looped_over(x):
+    gains = [1.0, 2.0]
+    for k, gain in enumerate(gains):
+        x = x * gain  # here
+        if k == 0 and x.sum() > 0:
+            gains.append(3.0)
+    return x
+
+
+@refused("This test runs in Python")
+def test_lazy_generator_filtered_by_a_tensor(x):
+    return next(k for k in range(3) if x[k] < 0)  # here
+
+
+@refused("This test runs in Python")
+def test_assignment_expression_behind_a_tensor(x):
+    return x.sum() > 0 and (twice := x * 2).sum() > twice[0]  # here
+
+
+@refused("asks for the class")
+def test_class_pattern_on_a_number_that_a_tensor_decides(x):
+    match int(x.argmax()):
+        case int():  # here
+            return x
+
+
+@refused("would change `TABLE`")
+def test_numpy_writes_to_an_array_from_outside(x):
+    try:
+        np.copyto(TABLE, 7)  # here
+    finally:
+        assert not TABLE.any()

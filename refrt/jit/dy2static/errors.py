@@ -19,6 +19,8 @@ class Unreachable(BaseException):
 
 ESCAPES = (ConversionError, Unreachable, RecursionError)
 """These belong to the converter. The user's `except` clauses never see them."""
+RAISED = (Exception, SystemExit)
+"""What the user's code may raise on some runs only."""
 
 
 def refusal(problem: str, remedy: str, at: Location | None = None) -> ConversionError:

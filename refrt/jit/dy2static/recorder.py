@@ -17,7 +17,8 @@ from refrt.jit.dy2static.python.arithmetic import is_
 from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.state.reading import use
 from refrt.jit.dy2static.state.tracer import Trace
-from refrt.jit.dy2static.values.effects import raise_unless
+from refrt.jit.dy2static.values.effects import raise_unless, refuse_caught_index_errors
+from refrt.ops import Primitive
 from refrt.tensor.creation import zeros_like
 
 
@@ -31,6 +32,11 @@ class FullTrace(Trace):
 
     def check(self, holds: Tensor, error: Exception) -> None:
         raise_unless(self, self.value(truth(holds)), error)  # type: ignore[arg-type]
+
+    def apply(self, op: Primitive, operands: Sequence[Tensor]) -> Tensor:
+        if self.handlers:
+            refuse_caught_index_errors(self, op, operands)
+        return super().apply(op, operands)
 
     def cond(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         return if_(test, call(then), call(otherwise))

@@ -13,7 +13,7 @@ from refrt.core import Tensor, state
 from refrt.core.settings import settings
 from refrt.ir import Location, Program, Role, TensorType
 from refrt.ir.collector import collector_paused
-from refrt.jit.dy2static.errors import ESCAPES, Unreachable, refusal, refuse
+from refrt.jit.dy2static.errors import ESCAPES, RAISED, Unreachable, refusal, refuse
 from refrt.jit.dy2static.python.access import guard_unchanged_variables
 from refrt.jit.dy2static.python.calls import call
 from refrt.jit.dy2static.recorder import FullTrace
@@ -98,12 +98,11 @@ def _run(
         pass
     except ESCAPES:
         raise
-    except Exception as error:
+    except RAISED as error:
         if not is_symbolic(error.args) and not any(node.has_effects for node in trace.builder.region.nodes):
             raise
-        raise_unless(
-            trace, literal(trace.builder, False), error
-        )  # Its text, or what comes first, needs a run.
+        # Its text, or what comes first, needs a run.
+        raise_unless(trace, literal(trace.builder, False), error)
     guard_unchanged_variables()
     at = definition_of(function)
     if _switches() != switches:

@@ -9,7 +9,7 @@ from typing import Any
 
 from refrt.core import state
 from refrt.ir import Region
-from refrt.jit.dy2static.errors import ESCAPES, Unreachable, refuse
+from refrt.jit.dy2static.errors import ESCAPES, RAISED, Unreachable, refuse
 from refrt.jit.dy2static.state.journal import Entries
 from refrt.jit.dy2static.state.tracer import Trace
 from refrt.jit.dy2static.values.effects import raise_unless
@@ -48,7 +48,7 @@ def trace_arm(
             arm.error = error
         except ESCAPES:
             raise
-        except Exception as error:
+        except RAISED as error:
             arm.error = error
             raise_unless(trace, literal(trace.builder, False), error)
     if state.grad_enabled != grad_enabled:

@@ -7,7 +7,7 @@ import sys
 import weakref
 from functools import cached_property, partial
 from types import CellType, MemberDescriptorType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -104,10 +104,24 @@ def _lift_varying_numbers(owner: Any) -> None:
             put(owner, key, lifted)
 
 
+def own_class(cls: type) -> type:
+    """A `class` statement has run. The program keeps this one class, so it must hold no state."""
+    if any(isinstance(x, Tensor | list | dict | set) for key, x in vars(cls).items() if key[0] != "_"):
+        _refuse_class_state()
+    current_trace().own_classes.append(cls)
+    return cls
+
+
+def _refuse_class_state() -> NoReturn:
+    refuse("A class that converted code defines cannot hold state.", "keep it in an instance, or in a dict")
+
+
 def write_entry(owner: Any, key: Any, value: Any) -> None:
     """Set an attribute or a dict's item, or remove it if `value` is UNBOUND."""
     trace = current_trace()
     if isinstance(owner, type):
+        if owner in trace.own_classes:
+            _refuse_class_state()
         trace.guards.pin(owner)
     owner = module_globals(trace, vars(owner)) if isinstance(owner, ModuleType) else owner
     if trace.journal.scopes:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import errno
+import math
 import operator
+import os
 from functools import partial
 from typing import Any
 
 from refrt.core import Scalar, Tensor
 from refrt.core.control import require
-from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.flow.branches import casewise, either, is_picked
+from refrt.core.operators import is_natural
+from refrt.jit.dy2static.errors import refusal, refuse
+from refrt.jit.dy2static.flow.branches import casewise, either, is_picked, not_
 from refrt.jit.dy2static.flow.loops import any_true
 from refrt.jit.dy2static.python.list_methods import extend, joined, tuple_of
 from refrt.jit.dy2static.state.contents import CONTAINERS
@@ -39,9 +43,37 @@ def binary(name: str, a: Any, b: Any) -> Any:
         require(b >= 0, ValueError("negative shift count"))
         return binary("mul" if name == "lshift" else "floordiv", a, 2**b)
     try:
-        return after_operator(name, getattr(operator, f"__{name}__")(a, b), a, b)
+        result = getattr(operator, f"__{name}__")(a, b)
     except TypeError as error:
         return explain_failure(error, a, b)
+    if name == "pow" and isinstance(result, Scalar) and result.python_type is float:
+        _require_real_power(a, b, result)
+    return after_operator(name, result, a, b)
+
+
+def _require_real_power(base: Any, exponent: Any, power: Scalar) -> None:
+    """Where a tensor would hold inf or NaN, Python raises, or gives a complex number."""
+    _forbid(base == 0, exponent < 0, ZeroDivisionError("0.0 cannot be raised to a negative power"))
+    problem = "This power of a negative number is complex, and a program has no complex numbers."
+    is_fraction = not is_natural(exponent) and exponent % 1 > 0
+    _forbid(
+        not is_natural(base) and base < 0, is_fraction, refusal(problem, "take `abs()` of the base first")
+    )
+    if isinstance(exponent, Scalar) or abs(exponent) > 1:
+        require_no_overflow(power, [base, exponent], OverflowError(errno.ERANGE, os.strerror(errno.ERANGE)))
+
+
+def _forbid(first: Any, second: Any, error: Exception) -> None:
+    """Raise if both hold. Usually one is a constant that does not, and the program needs no check."""
+    if first is not False and second is not False:
+        require(not_(first & second), error)
+
+
+def require_no_overflow(result: Scalar, operands: list[Any], error: OverflowError) -> None:
+    holds = abs(result) != math.inf
+    for x in operands:
+        holds |= abs(x) == math.inf
+    require(holds, error)
 
 
 def _makes_text(name: str, a: Any, b: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import sys
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -23,11 +24,13 @@ import numpy as np
 
 from refrt.autograd import PyLayer, PyLayerContext
 from refrt.core import Scalar, Tensor, control
+from refrt.ir.location import is_users
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.flow.branches import casewise, is_picked
 from refrt.jit.dy2static.python import access
 from refrt.jit.dy2static.python.list_methods import METHODS as LIST_METHODS
-from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS, text
+from refrt.jit.dy2static.python.list_methods import comprehend, unzipped
+from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS, own_text, text
 from refrt.jit.dy2static.python.targets import looked_up
 from refrt.jit.dy2static.rewriting.convert import rewritten
 from refrt.jit.dy2static.state.contents import CONTAINERS, WINDOWS
@@ -40,37 +43,18 @@ from refrt.jit.dy2static.state.tracer import current_trace, suspended
 from refrt.jit.dy2static.values.effects import call_later
 from refrt.jit.dy2static.values.functions import call_unconverted, convert_function
 from refrt.jit.dy2static.values.protocols import class_member, explain_failure, iterable, special
+from refrt.jit.dy2static.values.sequences import is_counted
 
 Function = Callable[..., Any]
 
-_ONLY_HOLD: set[Any] = {
-    super,
-    partial,
-    slice,
-    callable,
-    issubclass,
-    functools.wraps,
-    staticmethod,
-    classmethod,
-}
+_ONLY_HOLD: set[Any] = {super, partial, slice, callable, issubclass, staticmethod, classmethod}
 """They keep or classify their arguments, or hand them back to the trace, and do not look inside."""
-_ONLY_HOLD |= {control.cond, control.while_loop, control.in_layer, Tensor.register_hook}
+_ONLY_HOLD |= {functools.wraps, control.cond, control.while_loop, control.in_layer, Tensor.register_hook}
 _ONLY_HOLD |= {vars(PyLayer)["apply"].__func__, PyLayerContext.save_for_backward, PyLayerContext.saved_tensor}
 _CALL_BACK = (map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted, max, min)
 """They call a function that they are given."""
-_READING_METHODS = {
-    "get",
-    "keys",
-    "values",
-    "items",
-    "index",
-    "count",
-    "copy",
-    "__getitem__",
-    "__len__",
-    "__iter__",
-}
-_ARRAY_WRITERS = {"fill", "sort", "put", "resize", "partition"}
+_READING_METHODS = {"get", "keys", "values", "items", "index", "count", "copy"}
+_READING_METHODS |= {"__getitem__", "__len__", "__iter__"}
 
 
 def call(function: Any) -> Function:
@@ -79,7 +63,7 @@ def call(function: Any) -> Function:
     function = settle(function)
     if is_output(function):
         return partial(_output, function)
-    if is_fixed(function):
+    if is_fixed(function) or function is np.prod:
         if function in _ONLY_HOLD:
             return function
         if function in _CALL_BACK:
@@ -89,6 +73,8 @@ def call(function: Any) -> Function:
     if isinstance(function, type):
         return partial(_construct, function)
     if type(function) is FunctionType:
+        if is_fixed(function) and is_users(function.__code__.co_filename):  # NumPy, or the standard library.
+            return partial(_unconverted, function)
         converted = convert_function(function)
         return converted if type(converted) is FunctionType else casewise(converted)
     if type(function) is MethodType:
@@ -112,6 +98,11 @@ def call(function: Any) -> Function:
     return special(function, "__call__") or partial(_unconverted, expose(function))
 
 
+def call_zip(function: Any, rows: Any) -> Any:
+    """`zip(*rows)`, where `function` is whatever the name `zip` means there."""
+    return unzipped(rows) if function is zip and is_grown(rows) else call(function)(*iterable(rows))
+
+
 @casewise
 def _unconverted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     if is_unseeded_generator(function, args, kwargs):
@@ -122,7 +113,7 @@ def _unconverted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return call_unconverted(function, *args, **kwargs)
     except TypeError as error:
-        return explain_failure(error, *args)
+        return explain_failure(error, args, kwargs)
 
 
 def _dereference(reference: weakref.ref[Any]) -> Any:
@@ -146,9 +137,14 @@ def _remembering(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _output(function: Function, /, *args: Any, **kwargs: Any) -> None:
     """Objects are shown as they are now. Only the numbers in tensors have to wait."""
+    if function is print and "file" not in kwargs and sys.stdout is not current_trace().stdout:
+        refuse(
+            "This prints when the program runs, after `redirect_stdout` has ended.",
+            "redirect around the call, or pass `file=`",
+        )
     shown = [
         snapshot(x) if is_symbolic(x) or is_atom(x) or isinstance(x, type) else _Shown(expose(x))
-        for x in args
+        for x in (map(own_text, args) if function is print else args)
     ]
     call_later(function, *shown, **kwargs)
 
@@ -171,6 +167,8 @@ def _with_callbacks(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     kwargs = {name: call(x) if name in ("key", "func") and x else x for name, x in kwargs.items()}
     if function in REPLACEMENTS:
         return REPLACEMENTS[function](*args, **kwargs)
+    if function is map and len(args) == 2 and is_counted(args[1]):
+        return comprehend(args[1], lambda some: list(map(call(args[0]), some)))
     sequences = range(len(args)) if function is map else [function not in (sorted, itertools.accumulate)]
     prepared = (
         call(x) if callable(x) and not hasattr(x, "__iter__") else iterable(x) if k in sequences else x
@@ -217,10 +215,8 @@ def _builtin_method(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> An
     if isinstance(owner, CONTAINERS):
         return _container_method(method, owner, args, kwargs)
     require_repeatable(method)
-    only_reads = (
-        is_atom(owner) or is_fixed(owner) or (isinstance(owner, WINDOWS) and name in _READING_METHODS)
-    )
-    if name in _ARRAY_WRITERS if isinstance(owner, np.ndarray) else not only_reads:
+    only_reads = isinstance(owner, WINDOWS) and name in _READING_METHODS
+    if not (only_reads or is_atom(owner) or is_fixed(owner) or isinstance(owner, np.ndarray)):
         consume(owner)
     expose(owner)
     return _unconverted(method, *args, **kwargs)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from refrt.core import Scalar, Tensor
+from refrt.core.control import require
 from refrt.core.operators import elementwise
+from refrt.jit.dy2static.errors import refusal, refuse
 from refrt.jit.dy2static.flow.branches import Thunk, if_
 from refrt.jit.dy2static.flow.loops import for_
 from refrt.jit.dy2static.state.reading import is_grown
@@ -59,11 +61,25 @@ def comprehend(items: Any, comprehension: Callable[[Any], Any]) -> Any:
 
 
 def kept(candidates: Iterable[tuple[Any, Thunk]]) -> list[Any]:
-    """`[item for ... if test]`, from pairs of a test and a function that makes the item."""
+    """`[... for ... if test ...]`, from pairs of a test and a function that lists what passing it adds."""
     result: list[Any] = []
-    for test, item in candidates:
-        if_(test, partial(lambda item: append(result, item()), item))
+    for test, items in candidates:
+        if_(test, partial(lambda items: extend(result, items()), items))
     return result
+
+
+def unzipped(rows: Any) -> Iterator[tuple[Any, ...]]:
+    """`zip(*rows)`. A list of run-time length still has a known number of columns."""
+    layout = TensorList(rows).grown.layout
+    if not layout or not issubclass(layout[0], tuple | list):
+        refuse("`zip(*...)` needs tuples in a list of run-time length.", "`stack` the list, and index that")
+    problem = "This list is empty on the path that this call took, so `zip` has no columns."
+    require(length(rows) > 0, refusal(problem, "test for that with an `if` first"))
+
+    def column(k: int) -> tuple[Any, ...]:
+        return tuple_of(comprehend(rows, lambda some: [row[k] for row in some]))
+
+    return iter([column(k) for k, _ in layout[1]])
 
 
 def sliced(owner: Any, key: slice) -> list[Any]:

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from collections.abc import Callable
 from typing import Any
 
 from refrt.core import Scalar, Tensor
-from refrt.core.control import require
-from refrt.core.operators import cast, elementwise
-from refrt.ir import FLOAT64, INT64
 from refrt.jit.dy2static.errors import refuse
-from refrt.jit.dy2static.flow.branches import casewise, if_, not_, truth
+from refrt.jit.dy2static.flow.branches import casewise, either, if_, not_, truth
 from refrt.jit.dy2static.flow.loops import any_true, for_
-from refrt.jit.dy2static.python import access
-from refrt.jit.dy2static.python.arithmetic import binary
+from refrt.jit.dy2static.python import access, numbers
+from refrt.jit.dy2static.python.arithmetic import binary, is_
 from refrt.jit.dy2static.python.list_methods import joined, tuple_of
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.guards import Miss
@@ -28,7 +24,6 @@ from refrt.jit.dy2static.values.number_kinds import KINDS, varying_kind, widest_
 from refrt.jit.dy2static.values.protocols import iterable, special
 from refrt.jit.dy2static.values.sequences import is_counted
 from refrt.jit.dy2static.values.tensor_list import TensorList
-from refrt.ops import pointwise
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     len: protocols.length,
@@ -36,6 +31,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     setattr: access.set_attribute,
     delattr: lambda owner, name: access.set_attribute(owner, name, UNBOUND),
     os.getenv: lambda *args: expose(access.get(os, "environ")).get(*args),
+    **numbers.REPLACEMENTS,
 }
 
 
@@ -102,70 +98,20 @@ def _any_or_all(builtin: Any, items: Any) -> Any:
 
 @replaces(max, min)
 def _extreme(builtin: Any, *args: Any, key: Any = None, default: Any = NOTHING) -> Any:
-    items = list(iterable(args[0])) if len(args) == 1 else list(args)
-    if not items:
-        return builtin([]) if default is NOTHING else default
-    best, *others = [(key(item) if key else item, item) for item in map(settle, items)]
-    for other in others:
-        wins = binary("gt" if builtin is max else "lt", other[0], best[0])
-        best = if_(wins, lambda other=other: other, lambda best=best: best)  # type: ignore[misc]
-    return best[1]
+    best: Any = None
 
+    def compete(item: Any) -> None:
+        nonlocal best
+        access.will_write_cells(lambda: best)
+        item = settle(item)
+        new, old = (key(item) if key else item, item), best
+        name = "gt" if builtin is max else "lt"
+        wins = either(is_(old, None), lambda: binary(name, new[0], settle(old)[0]))
+        best = if_(wins, lambda: new, lambda: old)
 
-@replaces(int, float)
-def _number(builtin: Any, *args: Any, **kwargs: Any) -> Any:
-    if not (args and isinstance(x := settle(args[0]), Tensor)):
-        return builtin(*map(expose, args), **kwargs)
-    x = Scalar.of(x)
-    if builtin is int and x.python_type is float:
-        require(abs(x) < 2.0**63, ValueError("cannot convert a NaN, infinite or huge float to an integer"))
-    return Scalar(cast(x, INT64 if builtin is int else FLOAT64)._data)
-
-
-@replaces(round)
-def _round(_: Any, x: Any, ndigits: Any = None) -> Any:
-    if not isinstance(x := settle(x), Scalar):
-        return round(expose(x), ndigits)
-    if ndigits is not None:
-        protocols.explain_failure(TypeError("`round` with digits is decimal arithmetic"), x)
-    return _number(int, elementwise(pointwise.ROUND, x))
-
-
-@replaces(divmod, pow)
-def _arithmetic(builtin: Any, a: Any, b: Any, *modulus: Any) -> Any:
-    if builtin is pow:
-        return pow(a, b, *modulus) if modulus else binary("pow", a, b)
-    return binary("floordiv", a, b), binary("mod", a, b)
-
-
-_MATH: dict[Any, Any] = {
-    math.floor: lambda x: _number(int, elementwise(pointwise.FLOOR, x)),
-    math.ceil: lambda x: _number(int, elementwise(pointwise.CEIL, x)),
-    math.trunc: lambda x: _number(int, x),
-    math.fabs: abs,
-    math.pow: lambda x, y: x**y,
-    math.isnan: lambda x: x != x,
-    math.isinf: lambda x: abs(x) == math.inf,
-    math.isfinite: lambda x: abs(x) < math.inf,
-    math.log2: lambda x: REPLACEMENTS[math.log](x, 2),
-    math.log10: lambda x: REPLACEMENTS[math.log](x, 10),
-} | {
-    getattr(math, name): functools.partial(elementwise, getattr(pointwise, name.upper()))
-    for name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "atan2", "tanh", "erf")
-}
-
-
-@replaces(*_MATH)
-def _math(function: Any, *args: Any) -> Any:
-    args = tuple(map(settle, args))
-    if not any(isinstance(x, Tensor) for x in args):
-        return function(*args)
-    x, *others = (_number(float, x) for x in args)
-    if function is math.log and others:
-        return _math(math.log, x) / _math(math.log, *others)
-    if function in (math.sqrt, math.log):
-        require((x <= 0 if function is math.log else x < 0) ^ True, ValueError("math domain error"))
-    return _MATH[function](x, *others)
+    for_(args[0] if len(args) == 1 else args, compete)
+    when_empty = functools.partial(builtin, [], **{} if default is NOTHING else {"default": default})
+    return if_(is_(best, None), when_empty, lambda: settle(best)[1])
 
 
 def python_type(x: Any) -> type:
@@ -218,6 +164,25 @@ def _id(_: Any, x: Any) -> int:
 
 
 @replaces(str, repr, format)
+def _as_text(builtin: Any, *args: Any, **kwargs: Any) -> Any:
+    """The user's `__str__` and its kin are converted, because they may show numbers that a tensor decides."""
+    if args and not isinstance(args[0], str):
+        x, *rest = args
+        if builtin is format and (method := special(x, "__format__")):
+            return method(*rest or [""])
+        if builtin is repr and (method := special(x, "__repr__")):
+            return method()
+        if builtin in (str, format) and type(x).__format__ is object.__format__:
+            args = (own_text(x), *rest)
+    return text(builtin, *args, **kwargs)
+
+
+def own_text(x: Any) -> Any:
+    """What the user's class makes of `str(x)`, or else `x`."""
+    method = special(x, "__repr__" if type(x).__str__ is object.__str__ else "__str__")
+    return method() if method else x
+
+
 def text(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Call a function that makes a string: now if possible, else when the program runs."""
     if any(map(is_symbolic, (args, kwargs))):
@@ -228,7 +193,7 @@ def text(function: Any, *args: Any, **kwargs: Any) -> Any:
 def formatted(x: Any, conversion: int, spec: Any) -> Any:
     """One `{x!r:spec}` of an f-string."""
     converter = {-1: None, ord("s"): str, ord("r"): repr, ord("a"): ascii}[conversion]
-    return text(format, text(converter, x) if converter else x, spec)
+    return _as_text(format, _as_text(converter, x) if converter else x, spec)
 
 
 def joined_text(*parts: Any) -> Any:

@@ -14,7 +14,7 @@ from refrt.jit.dy2static.flow.branches import Thunk, casewise, if_, is_picked
 from refrt.jit.dy2static.python.access import get, set_attribute, write_entry
 from refrt.jit.dy2static.python.arithmetic import augment
 from refrt.jit.dy2static.python.list_methods import METHODS, sliced, tuple_of
-from refrt.jit.dy2static.state.contents import CONTAINERS, SEQUENCES
+from refrt.jit.dy2static.state.contents import CONTAINERS, SEQUENCES, WINDOWS
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.kinds import is_atom
 from refrt.jit.dy2static.state.markers import UNBOUND, Maybe, Text
@@ -105,8 +105,8 @@ class Items:
     def _will_change(self) -> None:
         if isinstance(self.owner, CONTAINERS):
             self.trace.will_write(use(self.owner))
-        elif isinstance(self.owner, np.ndarray):
-            consume(self.owner if self.owner.base is None else self.owner.base)
+        elif isinstance(self.owner, (np.ndarray, *WINDOWS)):
+            consume(self.owner)
         else:
             expose(self.owner)
 

@@ -65,9 +65,12 @@ class Desugar(syntax.ScopeTransformer):
         if len(values) == len(options):
             tests: list[ast.expr] = [ast.Compare(load(subject), [ast.Eq()], [value]) for value in values]
             return [], ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0]
+        if isinstance(pattern, ast.MatchSingleton):
+            return [], ast.Compare(load(subject), [ast.Is()], [ast.Constant(pattern.value)])
         if isinstance(pattern, ast.MatchAs) and pattern.pattern is None:
             return [assign(pattern.name, load(subject), pattern)] if pattern.name else [], ast.Constant(True)
         matched = self.fresh("matched")
         case = ast.match_case(pattern, None, [assign(matched, ast.Constant(True), pattern)])
-        match = generated(ast.Match(runtime_call("expose", pattern, load(subject)), [case]), pattern)
+        prepare = "classified" if syntax.contains([pattern], ast.MatchClass, ast.MatchSingleton) else "expose"
+        match = generated(ast.Match(runtime_call(prepare, pattern, load(subject)), [case]), pattern)
         return [assign(matched, ast.Constant(False), pattern), match], load(matched)

@@ -37,6 +37,36 @@ _LOOKED_AT = {
 class Instrumenter(syntax.ScopeTransformer):
     def __init__(self, local_names: set[str], cell_names: set[str]) -> None:
         self.locals, self.cells = local_names, cell_names
+        self.declarations: list[ast.expr] = []
+        """The calls that announce the `global` and `nonlocal` variables of the function being visited."""
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.ClassDef):
+            return self.class_definition(super().visit(node))
+        return super().visit(node)
+
+    def class_definition(self, node: ast.ClassDef) -> ast.stmt:
+        """Its body runs as it is, but what its constants are computed from is guarded."""
+        own = syntax.bound_names(node.body)
+        for statement in (x for x in node.body if isinstance(x, ast.Assign | ast.AnnAssign)):
+            value = statement.value
+            if value and not any(isinstance(x, ast.Name) and x.id in own for x in ast.walk(value)):
+                statement.value = self.visit(value)
+        node.decorator_list.append(syntax.runtime("own_class", node))
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        outer, self.declarations = self.declarations, []
+        self.generic_visit(node)
+        self.declarations = outer
+        return node
+
+    def visit_Yield(self, node: ast.Yield | ast.YieldFrom) -> ast.expr:
+        """A generator may be resumed inside a branch, whose journal has not heard of its variables."""
+        both = ast.Tuple([self.generic_visit(node), *self.declarations], ast.Load())
+        return ast.copy_location(ast.Subscript(both, ast.Constant(0), ast.Load()), node)
+
+    visit_YieldFrom = visit_Yield
 
     def generic_visit(self, node: ast.AST) -> Any:
         super().generic_visit(node)
@@ -76,11 +106,15 @@ class Instrumenter(syntax.ScopeTransformer):
 
     def visit_Global(self, node: ast.Global) -> list[ast.stmt]:
         names = map(ast.Constant, node.names)
-        return [node, generated(ast.Expr(runtime_call("will_write_globals", node, *names)), node)]
+        return self.declared(node, runtime_call("will_write_globals", node, *names))
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> list[ast.stmt]:
         cells = thunk(ast.Tuple([load(name) for name in node.names], ast.Load()), node)
-        return [node, generated(ast.Expr(runtime_call("will_write_cells", node, cells)), node)]
+        return self.declared(node, runtime_call("will_write_cells", node, cells))
+
+    def declared(self, node: ast.stmt, announcement: ast.expr) -> list[ast.stmt]:
+        self.declarations.append(announcement)
+        return [node, generated(ast.Expr(announcement), node)]
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         if is_generated(node):
@@ -97,6 +131,9 @@ class Instrumenter(syntax.ScopeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        match node:
+            case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
+                return runtime_call("call_zip", node, self.visit(node.func), self.visit(rows))
         self.generic_visit(node)
         if not is_generated(node):
             node.func = runtime_call("call", node, node.func)
@@ -161,9 +198,8 @@ class Instrumenter(syntax.ScopeTransformer):
         return runtime_call("formatted", node, self.visit(node.value), ast.Constant(node.conversion), spec)
 
     def visit_Match(self, node: ast.Match) -> ast.stmt:
-        node.subject = self.visit(
-            node.subject
-        )  # Patterns are not expressions, and the body only sets a flag.
+        """Patterns are not expressions, and the body only sets a flag."""
+        node.subject = self.visit(node.subject)
         return node
 
     def visit_Try(self, node: ast.Try) -> ast.stmt:

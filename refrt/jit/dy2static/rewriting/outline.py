@@ -110,27 +110,31 @@ class Outliner(syntax.ScopeTransformer):
         return generated(ast.Call(thunk(both, node, left, middle), operands, []), node)
 
     def visit_Call(self, node: ast.Call) -> Any:
-        """`sum` and `list` take every item at once, so a list will do, and a tensor can filter a list."""
+        """These take every item at once, so a list will do, and a tensor can filter a list."""
         match node.func, node.args:
-            case ast.Name("sum" | "list"), [ast.GeneratorExp(item, parts) as first, *_] if parts[-1].ifs:
-                node.args[0] = ast.copy_location(ast.ListComp(item, parts), first)
+            case ast.Name("sum" | "list" | "tuple" | "max" | "min"), [ast.GeneratorExp(item, parts), *_]:
+                if parts[0].ifs or parts[1:]:
+                    node.args[0] = ast.copy_location(ast.ListComp(item, parts), node.args[0])
         return self.generic_visit(node)
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         """It becomes a function of its source, so that a traced loop can feed it."""
         if not _can_wait([node]):
             return self.generic_visit(node)
-        first, last = node.generators[0], node.generators[-1]
-        filters = last.ifs if isinstance(node, ast.ListComp) else []
-        last.ifs = last.ifs[len(filters) :]
-        self.generic_visit(node)
-        items, result = self.fresh("items"), cast(ast.expr, node)
-        source, first.iter = first.iter, load(items)
-        if filters:
-            pair = [self.test(ast.copy_location(ast.BoolOp(ast.And(), filters), node)), thunk(node.elt, node)]
-            candidates = ast.GeneratorExp(ast.Tuple(pair, ast.Load()), node.generators)
-            result = runtime_call("kept", node, candidates)
-        return runtime_call("comprehend", node, source, thunk(result, node, items))
+        first, *others = node.generators
+        items, source, result = self.fresh("items"), first.iter, cast(ast.expr, node)
+        first.iter = load(items)
+        # A lambda would see that each inner `for` has become a comprehension with variables of its own.
+        is_split = isinstance(node, ast.ListComp) and not (others and syntax.contains([node], ast.Lambda))
+        if is_split and (first.ifs or others):
+            test = ast.copy_location(ast.BoolOp(ast.And(), first.ifs or [ast.Constant(True)]), node)
+            added = ast.ListComp(node.elt, others) if others else ast.List([node.elt], ast.Load())
+            pair = [self.test(test), thunk(self.visit(ast.copy_location(added, node)), node)]
+            first.ifs = []
+            result = runtime_call("kept", node, ast.GeneratorExp(ast.Tuple(pair, ast.Load()), [first]))
+        else:
+            self.generic_visit(node)
+        return runtime_call("comprehend", node, self.visit(source), thunk(result, node, items))
 
     visit_GeneratorExp = visit_ListComp
 

@@ -26,6 +26,13 @@ def find_definition(function: FunctionType) -> ast.FunctionDef | None:
     return tree or _find_in_known_text(function)
 
 
+def may_return_true(function: FunctionType) -> bool:
+    """An `__exit__` that does so swallows the exception."""
+    tree = find_definition(function)
+    results = (x.value for x in syntax.own_nodes(tree.body if tree else []) if isinstance(x, ast.Return))
+    return tree is None or any(x and (not isinstance(x, ast.Constant) or x.value) for x in results)
+
+
 def _find_in_known_text(function: FunctionType) -> ast.FunctionDef | None:
     code = function.__code__
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))

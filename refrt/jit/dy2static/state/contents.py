@@ -22,7 +22,8 @@ from refrt.jit.dy2static.state.markers import UNBOUND
 Contents = dict[Any, Any]
 SEQUENCES = (list, deque)
 CONTAINERS = (tuple, list, deque, dict, set)
-WINDOWS = (type({}.keys()), type({}.values()), type({}.items()), MappingProxyType, bytearray, array)
+_DICT_VIEWS: tuple[Any, ...] = type({}.keys()), type({}.values()), type({}.items())
+WINDOWS = (*_DICT_VIEWS, MappingProxyType, bytearray, array)
 """Collections whose items can be looked at, but not saved and put back."""
 
 

@@ -23,7 +23,7 @@ from refrt.core.views import base_of
 from refrt.ir import Type
 from refrt.jit.dy2static.state.codegen import Code
 from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, seen_through
-from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, same_atom
+from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, same_array, same_atom
 from refrt.jit.dy2static.state.markers import UNBOUND
 
 
@@ -52,9 +52,7 @@ class Miss(NamedTuple):
 
 class Guards:
     def __init__(self) -> None:
-        self.code = Code(
-            same=same_atom, same_array=_same_array, state=state, settings=settings, Tensor=Tensor
-        )
+        self.code = Code(same=same_atom, same_array=same_array, state=state, settings=settings, Tensor=Tensor)
         self.code.names.update(
             array=np.array, UNBOUND=UNBOUND, OrderedDict=OrderedDict, shares_base=shares_base
         )
@@ -240,10 +238,6 @@ def _all_separate(cls: type, names: list[str]) -> str:
     listed = ", ".join(names)
     members = listed if cls.__hash__ is object.__hash__ else f"*map(id, ({listed}))"
     return f"len({{{members}}}) == {len(names)}"
-
-
-def _same_array(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()
 
 
 def shares_base(written: Sequence[Tensor], others: Sequence[Tensor]) -> bool:

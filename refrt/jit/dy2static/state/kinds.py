@@ -46,6 +46,10 @@ def same_atom(a: Any, b: Any) -> bool:
     return repr(a) == repr(b) if isinstance(a, float | complex | np.inexact | slice) else bool(a == b)
 
 
+def same_array(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()
+
+
 def is_fixed(x: Any) -> bool:
     """Is it part of the program's surroundings, so that only its identity matters?"""
     if type(x) is BuiltinFunctionType:

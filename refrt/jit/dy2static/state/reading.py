@@ -166,6 +166,8 @@ def consume(x: Any) -> None:
             "do it outside the converted function, and pass in the result",
         )
     trace.journal.consumed.append((x, user_location()))
+    if isinstance(x, np.ndarray) and x.base is not None:
+        consume(x.base)
 
 
 def is_symbolic(x: Any) -> bool:

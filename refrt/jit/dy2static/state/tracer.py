@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn, cast
@@ -54,6 +55,9 @@ class Trace:
         """The outside variables and attributes whose own value the code has read, by owner id and name."""
         self.handlers: list[Callable[[], Any]] = []
         """For each `try` that is running, the exception types that it catches."""
+        self.stdout = sys.stdout
+        self.own_classes: list[type] = []
+        """The classes that the traced code has defined. Eager mode would make them afresh for every call."""
         self.layer_path = ""
         self.fixed_location: Location | None = None
         self._stand_in_ids: set[int] = set()

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from refrt.core import Tensor
 from refrt.core.grad_mode import GradMode, InGradMode
 from refrt.jit.dy2static.rewriting.convert import converted
 from refrt.jit.dy2static.state.exposing import DEFAULTS, expose
 from refrt.jit.dy2static.state.host import require_repeatable
-from refrt.jit.dy2static.state.kinds import is_fixed, is_users_function, may_be_rewritten
-from refrt.jit.dy2static.state.reading import guard_attributes, guard_entry, is_grown, use
+from refrt.jit.dy2static.state.kinds import is_fixed, is_users_function, may_be_rewritten, same_array
+from refrt.jit.dy2static.state.reading import consume, guard_attributes, guard_entry, is_grown, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values.tensor_list import TensorList
 
@@ -63,4 +65,18 @@ def call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             return x
         return TensorList(x) if module.startswith("refrt.") and is_grown(x) else expose(x)
 
-    return function(*map(prepared, args), **{key: prepared(x) for key, x in kwargs.items()})
+    with _noticing_array_writes([getattr(function, "__self__", None), *args, *kwargs.values()]):
+        return function(*map(prepared, args), **{key: prepared(x) for key, x in kwargs.items()})
+
+
+@contextlib.contextmanager
+def _noticing_array_writes(arguments: list[Any]) -> Iterator[None]:
+    """NumPy writes through `out=`, `copyto`, `fill`, `shuffle` and many more. Comparing finds them all."""
+    flat = (item for x in arguments for item in (x if type(x) is tuple else [x]))
+    arrays = [(x, x.copy()) for x in flat if isinstance(x, np.ndarray)]
+    yield
+    for array, before in arrays:
+        if not same_array(array, before):
+            if current_trace().is_outsider(array) and array.shape == before.shape:
+                array[...] = before  # The call is about to be refused, so it should leave no mark.
+            consume(array)

@@ -10,7 +10,8 @@ from typing import Any
 
 from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import ESCAPES, refuse
-from refrt.jit.dy2static.state.contents import CONTAINERS
+from refrt.jit.dy2static.rewriting.source import may_return_true
+from refrt.jit.dy2static.state.contents import CONTAINERS, contents
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.kinds import is_library_class, is_static_function, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND, Text
@@ -112,15 +113,33 @@ def context(manager: Any) -> Iterator[Any]:
         enter = special(manager, "__enter__") or manager.__enter__
         leave = special(manager, "__exit__") or manager.__exit__
         entered = enter()
+        if special(manager, "__exit__") and may_return_true(type(manager).__exit__):
+            stack.enter_context(catching(lambda: BaseException))
         stack.push(lambda kind, error, where: leave(kind, error, where) and not isinstance(error, ESCAPES))
         yield entered
 
 
 def explain_failure(error: Exception, *operands: Any) -> Any:
     """Where a real number or string would have worked, the fault is the converter's and not the user's."""
-    if any(isinstance(x, Scalar | Text | TensorList | Counted) for x in operands):
+    if _holds_stand_in(operands):
         refuse(
             f"This needs a Python value that is not known until the program runs ({error}).",
             "use tensor operations, or compute it outside the converted function",
         )
     raise error
+
+
+def _holds_stand_in(x: Any) -> bool:
+    if isinstance(x, CONTAINERS):
+        return any(map(_holds_stand_in, contents(x).values()))
+    return isinstance(x, Scalar | Text | TensorList | Counted)
+
+
+def classified(subject: Any) -> Any:
+    """The subject of a pattern that Python matches by class or by identity, which would see a stand-in."""
+    if _holds_stand_in(subject := expose(subject)):
+        refuse(
+            "This pattern asks for the class of a value that is not known until the program runs.",
+            "use `if` with `isinstance` or `==`",
+        )
+    return subject
