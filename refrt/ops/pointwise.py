@@ -124,7 +124,7 @@ ATAN = _op("atan", np.arctan, "atan(a)", FLOATS, lambda dy, y, a: dy / (1 + a * 
 TANH = _op("tanh", np.tanh, "tanh(a)", FLOATS, lambda dy, y, a: dy * (1 - y * y))
 SIGMOID = _op("sigmoid", _sigmoid, "sigmoid(a)", FLOATS, lambda dy, y, a: dy * y * (1 - y))
 ERF = _op("erf", _erf, "erf(a)", FLOATS, lambda dy, y, a: dy * EXP(-a * a) * (2 / math.sqrt(math.pi)))
-RELU = _op("relu", lambda a: np.maximum(a, 0), "maximum(a, zero_like(a))", NUMBERS,
+RELU = _op("relu", lambda a: np.maximum(a, 0), "zero_like(a) if a <= zero_like(a) else a", NUMBERS,
            lambda dy, y, a: WHERE(y > 0, dy, 0))
 
 ADD = _op("add", np.add, "a + b", NUMBERS, lambda dy, y, a, b: dy, lambda dy, y, a, b: dy)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,6 +38,9 @@ _POINTER = """
   %base{k} = load ptr, ptr %slot{k}
   %pointer{k} = getelementptr i8, ptr %base{k}, i64 %word{next}
 """
+_MARKED_LOOP = re.compile(r"call void @llvm.donothing\(\).*?br label \S+", re.DOTALL)
+"""From `interleave()` to the jump that closes its loop. LLVM looks for hints on that jump."""
+_HINT = '!999999 = distinct !{!999999, !{!"llvm.loop.interleave.count", i32 4}}'
 
 
 @functools.cache
@@ -92,7 +96,8 @@ def compile_kernel(symbol: str, text: str, parameters: Sequence[str], unroll: bo
         function=function,
         arguments=", ".join(passed),
     )
-    return _object_file(code + entry, symbol, unroll)
+    code, marks = _MARKED_LOOP.subn(r"\g<0>, !llvm.loop !999999", code)
+    return _object_file(code + entry + (_HINT if marks else ""), symbol, unroll)
 
 
 def compile_function(symbol: str, function: Callable[[int, int], int]) -> bytes:
@@ -129,4 +134,9 @@ def _object_file(code: str, symbol: str, unroll: bool) -> bytes:
     options.loop_unrolling = unroll
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
-    return machine.emit_object(module)
+    # To save registers, LLVM would sort the instructions of interleaved vectors apart again.
+    llvm.set_option("refrt", f"--misched-regpressure={int(_HINT not in code)}")
+    try:
+        return machine.emit_object(module)
+    finally:
+        llvm.set_option("refrt", "--misched-regpressure=1")

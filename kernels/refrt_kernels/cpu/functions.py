@@ -36,6 +36,7 @@ ROUNDER = 1.5 * 2**23
 ROOT_HALF_BITS = 0x3F3504F3
 
 EXP = (1.0, 1.0, 0.499999935, 0.166665207, 0.0416683874, 0.00836870991, 0.00138146132)
+TINY_EXP = tuple(coefficient * 2.0**-64 for coefficient in EXP)
 SHORT_EXP = (1.0, 1.0, 0.499992318, 0.166671145, 0.0418901138, 0.00831252506)
 LOG = (-0.5, 0.333333317, -0.25000821, 0.200012269, -0.166233572, 0.142017574, -0.131601833, 0.127615822,
        -0.0763450068)  # fmt: skip
@@ -91,6 +92,19 @@ def exp(x: Number) -> Any:
         biased = int32(bits_of(rounded) + 2 * 127)
         half = int32(biased >> 1)
         return polynomial(r, EXP) * from_bits(half << 23) * from_bits((biased - half) << 23)
+
+    return single if x == float32 else lambda x: c_exp(x)
+
+
+@inlined
+def exp_of_negative(x: Number) -> Any:
+    def single(x: Number) -> Number:
+        """Nothing overflows, so 2**n can be one factor. Made 2**64 too large, it never vanishes."""
+        x = float32(-110) if x < float32(-110) else x
+        rounded = fma(x, LOG2_E, ROUNDER + 127 + 64)
+        n = rounded - float32(ROUNDER + 127 + 64)
+        r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, x))
+        return polynomial(r, TINY_EXP) * from_bits(bits_of(rounded) << 23)
 
     return single if x == float32 else lambda x: c_exp(x)
 
@@ -170,9 +184,8 @@ def saturating(x: Number, above: Any, below: Any) -> Any:
     """An odd rational function, cut off at 1. The fits keep rising once they are there."""
 
     def body(x: Number, above: Any, below: Any) -> Number:
-        size = float32(16) if abs(x) > float32(16) else abs(x)
-        y = size * polynomial(size * size, above) / polynomial(size * size, below)
-        return copysign(float32(1) if y > float32(1) else y, x)
+        square = float32(256) if x * x > float32(256) else x * x
+        return clamp(x * polynomial(square, above) / polynomial(square, below), -1.0, 1.0)
 
     return body
 

@@ -122,6 +122,17 @@ def select(typing: Any, condition: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def interleave(typing: Any) -> Any:
+    """As a loop's last line, this asks for four vectors at a time. It is only a mark for `compiler`."""
+
+    def emit(builder: Any) -> Any:
+        call(builder, "llvm.donothing", ir.VoidType())
+        return I64(0)
+
+    return instruction(types.int64)(emit)
+
+
+@intrinsic
 def invert(typing: Any, a: Any) -> Any:
     return instruction(a, a)(lambda builder, a: builder.not_(a))
 

@@ -43,11 +43,14 @@ STRIP = 32
 """A transpose is made in strips of this width, so that the cache lines of one are all at hand."""
 WORTH_SHARING = 1 << 15
 """A nest with fewer points than this gains little from an even split among the threads."""
+WORTH_INTERLEAVING = 64
+"""A shorter loop would spend most of its time on the elements that are left over."""
 _FOLDS = {"add": "add_in_any_order", "maximum": "float_maximum", "minimum": "float_minimum"}
 """The forms of these folds that LLVM can vectorise."""
 _CONDITIONAL = re.compile("(.+) if (.+) else (.+)")
+_POLYNOMIAL = 14
 _COSTS = {
-    r"exp|log|tanh|erf|sigmoid": 14,
+    r"exp|log|tanh|erf|sigmoid": _POLYNOMIAL,
     r"sin|cos|tan\(": 80,
     r"asin|acos|atan|power|divide|remainder": 200,
     r"/|sqrt": 6,
@@ -81,6 +84,14 @@ def nest_kernel(nest: Nest) -> CpuKernel:
     cycles = math.prod(nest.kept + nest.folded) * per_vector / (host.VECTOR_BYTES / 4)
     jobs, reach = math.prod(nest.kept[: source.shared]), partial(_reach, nest, source.shared)
     return CpuKernel(source, jobs, cycles, reach, bool(fault_codes(nest)), source.grain, source.is_window)
+
+
+def _is_below_peak(step: Step) -> bool:
+    """Is it an element less the largest of its row, as in a softmax?"""
+    if not isinstance(step, Compute) or step.formula != "a - b":
+        return False
+    element, peak = step.inputs
+    return type(peak) is Fold and peak.kind == "maximum" and peak.inputs == (element,)
 
 
 def _has_small_window(nest: Nest) -> bool:
@@ -149,6 +160,8 @@ class _Loops(NestSource):
         return str(stride) if is_fixed else super().stride(stride, axis)
 
     def formula(self, step: Compute) -> str:
+        if step.formula == "exp(a)" and _is_below_peak(step.inputs[0]):
+            return "exp_of_negative(a)"
         return _CONDITIONAL.sub(r"select(\2, \1, \3)", step.formula)
 
     def combine(self, fold: Fold, total: str, value: str) -> str:
@@ -168,6 +181,14 @@ class _Loops(NestSource):
                 rest = [step for step in rest if step not in ready]
                 stack.enter_context(self.block(f"for i{axis} in range({self.ranges[axis]})"))
             inside(rest)
+            if axes and not self.innermost and axes[-1] == (self.kept + self.folded)[-1]:
+                self.end_innermost(rest)
+
+    def end_innermost(self, steps: Sequence[Step]) -> None:
+        """In a long formula each instruction waits for the last. Other vectors fill the gaps."""
+        is_long = (self.nest.kept + self.nest.folded)[-1] >= WORTH_INTERLEAVING
+        if is_long and any(cost(step) == _POLYNOMIAL for step in steps):
+            self.line("interleave()")
 
     def on_stack(self, step: Step, count: int) -> str:
         name = f"{self.names[step]}s"
@@ -245,6 +266,7 @@ class _Rows(_Loops):
                 self.line(f"prefetch({self.pointer_of(step)}, {self.index(step)}, {PREFETCHED})")
             with self.block(f"for {coordinate} in range(start, min(start + {PREFETCHED}, {length}))"):
                 self.write_saving(steps)
+                self.end_innermost(steps)
 
     def write_saving(self, steps: list[Step]) -> None:
         for step in steps:

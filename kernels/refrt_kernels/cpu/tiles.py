@@ -3,7 +3,7 @@
 For each step of the depth, a tile loads a few vectors of `b` and one number of `a` per row, and
 makes one multiply-add of every pair. So it computes far more than it loads, and runs near the
 processor's peak. A block of `b` is first packed into a panel, in the order in which tiles read it.
-`a` is read where it lies, through tables of offsets.
+`a` is read where it lies, through tables of offsets, unless it is transposed.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from refrt_kernels.cpu.source import CpuKernel, whole_span
-from refrt_kernels.cpu.tiling import PANEL_BYTES, Tiling
+from refrt_kernels.cpu.tiling import MAX_ROWS, PANEL_BYTES, TRANSPOSED_DEPTH, Tiling
 from refrt_kernels.source import Source
 from refrt_kernels.views import View
 
@@ -24,6 +24,8 @@ def product_kernel(tiling: Tiling, packed: View | None = None) -> CpuKernel:
     has_panel = bool(packed) or tiling.step != 1 or tiling.rows > tiling.height
     if has_panel and not packed:
         source.line(f"panel = on_stack({source.dtype}, {PANEL_BYTES // source.dtype.itemsize})")
+    if tiling.copies_a:
+        source.line(f"slab = on_stack({source.dtype}, {TRANSPOSED_DEPTH * source.slab_width})")
     with source.each_block():
         if has_panel and not packed:
             source.write_packing()
@@ -45,6 +47,7 @@ class _Tiles(Source):
         product = tiling.product
         self.tiling, self.dtype, self.width = tiling, product.out.dtype, tiling.width
         self.packed = packed
+        self.slab_width = max(tiling.lanes, MAX_ROWS)
         self.is_ragged = tiling.columns % self.width != 0
         self.arguments = {"a": product.a, "b": product.b, "out": product.out, "step": tiling.step}
         self.arguments |= {"depth": tiling.depth, "block_depth": tiling.block_depth}
@@ -128,9 +131,14 @@ class _Tiles(Source):
     def write_tiles(self, height: int, has_panel: bool) -> None:
         """A row of tiles. `c0`, `c1`, ... are the rows of one tile."""
         rows = range(height)
+        if self.tiling.copies_a:
+            with self.block("for k in range(count)"):
+                self.line(f"v = load_first(x, x_at[k] + i, {self.slab_width}, bottom - i)")
+                self.line(f"store(slab, k * {self.slab_width}, v)")
         for r in rows:
             self.line(f"row = min(i + {r}, last)")  # A tile that overhangs does the last row again.
-            self.line(f"x{r}, z{r} = advanced(x, a_row[row]), advanced(z, out_row[row])")
+            x = "slab, row - i" if self.tiling.copies_a else "x, a_row[row]"
+            self.line(f"x{r}, z{r} = advanced({x}), advanced(z, out_row[row])")
         with self.each_strip(has_panel):
             self.write_sums(rows, has_panel)
             self.write_results(rows)
@@ -138,15 +146,17 @@ class _Tiles(Source):
 
     def write_sums(self, rows: range, has_panel: bool) -> None:
         self.line(" = ".join([*(f"c{r}" for r in rows), "zero"]))
-        is_far = self.tiling.is_far and len(rows) > self.tiling.low
-        if is_far:  # Ask early for this tile's results, and for one of the next tiles' rows.
+        is_far = self.tiling.is_far and len(rows) == self.tiling.height and not self.tiling.copies_a
+        if len(rows) >= self.tiling.height > 1:  # Ask early for the lines of this tile's results.
             for r in rows:
                 self.line(f"prefetch(z{r}, j, {self.width})")
+        if is_far:  # And for one of the next tiles' rows.
             self.line(f"row = min(i + {len(rows)} + (j - left) // {self.width} % {len(rows)}, last)")
             self.line("ahead = advanced(x, a_row[row])")
         with self.block("for k in range(count)"):
             v = f"load(strip, k * {self.width}, {self.width})" if has_panel else self.load("y", "y_at[k] + j")
-            self.line(f"at, v = x_at[k], {v}")
+            at = f"k * {self.slab_width}" if self.tiling.copies_a else "x_at[k]"
+            self.line(f"at, v = {at}, {v}")
             if is_far:
                 self.line("prefetch(ahead, at, 1)")
             for r in rows:

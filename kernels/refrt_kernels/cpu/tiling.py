@@ -19,6 +19,8 @@ MAX_DEPTH = 512
 """A tile's rows of `a`, this long, stay in the first-level cache while it moves along the panel."""
 TRANSPOSED_DEPTH = 128
 """The same for a transposed `a`, which takes a cache line for every step."""
+WORTH_A_COPY = 4
+"""If this many tiles use the same rows of a transposed `a`, it pays to copy them side by side first."""
 MAX_ROWS = 8
 """Each row of a tile needs a pointer, and the processor has few registers for those."""
 
@@ -62,6 +64,8 @@ class Tiling:
         self.width = vectors * self.lanes
         self.padded_columns = -(-self.columns // self.width) * self.width
         is_a_transposed = bool(product.rows) and a.strides[last + len(product.rows)] == 1
+        is_wide = self.columns >= WORTH_A_COPY * self.width and not self.is_lanewise
+        self.copies_a = is_a_transposed and len(product.rows) == 1 and is_wide
         blocks = -(-self.depth // (TRANSPOSED_DEPTH if is_a_transposed else MAX_DEPTH))
         self.block_depth = -(-self.depth // blocks)
         # With few rows, it is fetching `b` that takes the time.
