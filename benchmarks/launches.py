@@ -10,6 +10,7 @@ import problems
 
 import refrt as paddle
 from refrt.passes import optimise
+from refrt.passes.stacks import can_stack, use_stacks
 from refrt.runtime.capture.planner import make_plan
 from refrt.runtime.gpu.commands import Fork, IfNode, WhileNode, kernels_of
 from refrt.runtime.gpu.lowering import Lowering
@@ -28,7 +29,8 @@ def lowered_step(name):
     step, *_ = entrant.paddle_like("refrt-static", name.partition("@")[0], *data, gpu=False)
     with paddle.jit.replace_run_impl_guard(hook):
         step(), step()  # An optimizer's first step also makes its moments.
-    body = optimise(programs[-1])["fused"].body
+    program = optimise(programs[-1])["fused"]
+    body = (use_stacks(program, capacity=64) if can_stack(program) else program).body
     return Lowering(make_plan(body, [argument.type.shape for argument in body.arguments]), Hardware())
 
 

@@ -5,11 +5,13 @@ import pytest
 
 import gpu_cases
 from op_samples import FAULTS, LOCATION, MISFITS, SAMPLES, assert_close
-from refrt.ops import PRIMITIVES, reductions
+from refrt.ops import PRIMITIVES, linalg, reductions
 from refrt.runtime import Executable
 from refrt.runtime import gpu as eager
 from refrt.runtime.backend import each_array
+from refrt.runtime.gpu import lowering
 from refrt_kernels.cuda.kernel import Hardware
+from refrt_kernels.cuda.tiling import tilings
 
 pytestmark = pytest.mark.usefixtures("gpu")
 COMPUTING = [sample for sample in SAMPLES if sample.op.skeleton]
@@ -70,6 +72,18 @@ def test_skeletons_in_the_simulator(name, hardware, gpu, monkeypatch):
         pytest.skip("a card's warps cannot be made smaller")
     monkeypatch.setattr(gpu, "hardware", hardware)
     gpu_cases.check(*SMALL[name])
+
+
+@pytest.mark.parametrize("number, tiling", list(enumerate(tilings(Hardware().threads, 4))), ids=str)
+def test_every_tiling_of_a_full_block(number, tiling, gpu, monkeypatch):
+    """The tilings take turns with each layout, with sizes that allow no wide access, and with parts."""
+    tiling, odd = tiling._replace(parts=1 + (number % 5 == 0)), number % 3 == 0
+    monkeypatch.setattr(gpu, "hardware", Hardware())
+    monkeypatch.setattr(lowering, "choose_tiling", lambda *_, **__: tiling)
+    rows, columns, depth = tiling.height - 4 + odd, tiling.width - 4 + odd, tiling.slab + 4 + odd
+    op = linalg.MatMul(bool(number & 1), bool(number & 2))
+    a, b = (rows, depth)[:: -1 if op.transpose_x else 1], (depth, columns)[:: -1 if op.transpose_y else 1]
+    gpu_cases.check(*gpu_cases.traced(lambda a, b, c: op(a, b) * 0.1 + c, a, b, (columns,)))
 
 
 @pytest.mark.gpu

@@ -89,7 +89,7 @@ def test_skeletons_keep_to_registers_and_use_wide_accesses(name):
     wanted = {
         "wide map": ["ld.global.v4", "st.global.v4"],
         "wide rows": ["ld.global.v4", "st.global.v4", "shfl.sync.bfly"],
-        "large tiles": ["ld.shared.v4", "fma.rn.f32"],
+        "large tiles": ["ld.global.v4", "ld.shared.v4", "st.global.v4", "fma.rn.f32"],
         "scatter": ["atom.global.add.f32"],
         "small loop": ["ld.global.v4", "st.shared", "bar.red.or"],
     }

@@ -9,14 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from refrt_kernels.cuda.kernel import CudaKernel, Grid, Hardware, ceil_divide
+from refrt_kernels.cuda.kernel import SHARED_BYTES, CudaKernel, Grid, Hardware, ceil_divide
 from refrt_kernels.cuda.nests import write_nest
 from refrt_kernels.description import Nest, fault_codes
 from refrt_kernels.source import Source
 from refrt_kernels.views import Memory, View
-
-_SHARED_BYTES = 48 * 1024
-"""What a block may use without asking the driver for more."""
 
 _TEST = """def test(status, condition, handle):
     holds = pointer(condition, uint8)[0] != 0
@@ -40,7 +37,7 @@ class BlockWriter(Source):
         self.shared_bytes = 8 * hardware.most_threads  # Teams combine their totals at the start.
         resident = {}
         for memory in sorted(private, key=lambda memory: memory.nbytes):
-            if self.shared_bytes + memory.nbytes <= _SHARED_BYTES:
+            if self.shared_bytes + memory.nbytes <= SHARED_BYTES:
                 resident[memory] = self.shared_bytes
                 self.shared_bytes += ceil_divide(memory.nbytes, 16) * 16
         self.grid = Grid(hardware.warp, hardware.most_threads, 1, resident, is_stage=True)

@@ -86,6 +86,18 @@ def split(typing: Any, flat: Any, size: Any) -> Any:
 
 
 @intrinsic
+def split_by_inverse(typing: Any, flat: Any, size: Any, inverse: Any) -> Any:
+    """`split` by multiplying. `inverse` is 2**62 / size rounded up, which is exact below 2**31."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        quotient = _call(builder, "__nv_umul64hi", _I64, builder.shl(args[0], _I64(2)), args[2])
+        rest = builder.sub(args[0], builder.mul(quotient, args[1]))
+        return context.make_tuple(builder, signature.return_type, [quotient, rest])
+
+    return types.UniTuple(types.int64, 2)(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
 def advance(typing: Any, job: Any, step: Any) -> Any:
     """A sum that NVVM cannot see through. It would unroll a loop over the grid, which seldom turns twice."""
 
@@ -208,14 +220,15 @@ def _device_function(function: Callable[..., Any]) -> Any:
 def _namespace() -> dict[str, Any]:
     math = {name: _libdevice(f"{name}f", name, arity) for name, arity in names.MATH.items()}
     own: list[Any] = [pointer, shared, split, advance, load4, store4, shuffle, atomic_add, set_condition]
-    own += [from_half, to_half]
+    own += [split_by_inverse, from_half, to_half]
     namespace = {"cuda": cuda, "inf": np.inf, **names.TYPES, **math}
     namespace |= {function.__name__: function for function in own}
     namespace["rounded_product"] = _libdevice("fmul_rn", "dmul_rn", 2)
-    for function in names.HELPERS:
-        rebound = FunctionType(function.__code__, function.__globals__ | math)
-        namespace[function.__name__] = _device_function(rebound)
-    return namespace
+    helpers: dict[str, Any] = {}
+    for function in names.HELPERS:  # Each may call those before it.
+        rebound = FunctionType(function.__code__, function.__globals__ | math | helpers)
+        helpers[function.__name__] = _device_function(rebound)
+    return namespace | helpers
 
 
 def can_compile() -> bool:
@@ -234,7 +247,9 @@ def compile_ptx(text: str, threads: int, capability: tuple[int, int]) -> bytes:
         *stages, kernel = names.define(text, namespace)
         namespace |= {stage.__name__: _device_function(stage) for stage in stages}
         signature = (types.int64,) * len(inspect.signature(kernel).parameters)
-        return cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=threads)[0].encode()
+        # A product hides its waits only if a multiprocessor has the registers for two blocks of it.
+        bounds = (threads, 2) if names.add_outer_product.__name__ in text else threads
+        return cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=bounds)[0].encode()
 
     return cached("cuda", f"{_compiler()} {capability} {threads}\n{text}", build)
 

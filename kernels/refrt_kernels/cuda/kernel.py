@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,14 @@ from refrt_kernels.views import Memory, View
 
 MAX_ARGUMENTS = 512
 """A launch may carry 4 KB of arguments, and each of ours is 64 bits."""
+SHARED_BYTES = 48 * 1024
+"""What a block may use without asking the driver for more."""
+LANES = 4
+"""The elements in one wide access, which is 16 bytes."""
+NEIGHBOURS = 8
+"""Memory arrives 32 bytes at a time, so at least this many neighbours should be read together."""
+PLACE_IN_GRID = "block, blocks = cuda.blockIdx.x, cuda.gridDim.x"
+"""Nothing else in a kernel asks where its block is. So a kernel can also be given a part of a larger grid."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +86,23 @@ class CudaSource(Source):
     shared_bytes = 0
     cooperates = False
     """Whether the threads of a block wait for each other."""
+    bound: frozenset[str] = frozenset()
+    """The parameters that have been turned into pointers."""
+
+    def bind_pointers(self, position: int, known: Collection[str] = ()) -> None:
+        """Before line `position`, turn addresses into pointers, except those of the `known` parameters."""
+        later, self.lines = self.lines[position:], self.lines[:position]
+        for name, view in self.arguments.items():
+            if isinstance(view, View) and name not in self.bound and name not in known:
+                self.line(f"{name} = {self.grid.space(view)}({name}, {stored_type(view.dtype)})")
+                self.bound |= {name}
+        self.lines += later
 
     def finish(self, name: str, blocks: int) -> CudaKernel:
         body, self.lines = self.lines, []
+        self.line(PLACE_IN_GRID)
         self.line("status = pointer(status, int64)")
-        for parameter, view in self.arguments.items():
-            if isinstance(view, View):
-                self.line(f"{parameter} = {self.grid.space(view)}({parameter}, {stored_type(view.dtype)})")
+        self.bind_pointers(len(self.lines))
         if not self.grid.is_stage:
             # After a fault nothing more is written, so the operands that caused it can still be read.
             # Threads that will wait for each other must agree on whether to go on.
@@ -108,10 +127,21 @@ class CudaSource(Source):
     def decode(self, flat: str, names: Sequence[str], sizes: Sequence[int]) -> None:
         """Turn a flat position into one coordinate per axis."""
         for name, size in reversed(list(zip(names, sizes))[1:]):
-            self.line(f"rest, {name} = split({flat}, {self.parameter('n', size)})")
+            divisor = self.parameter("n", size)
+            if math.prod(sizes) < 1 << 30:  # A card has no instruction for dividing integers.
+                inverse = self.parameter("inverse", ceil_divide(1 << 62, size))
+                self.line(f"rest, {name} = split_by_inverse({flat}, {divisor}, {inverse})")
+            else:
+                self.line(f"rest, {name} = split({flat}, {divisor})")
             flat = "rest"
         if names:
             self.line(f"{names[0]} = {flat}")
+
+
+def is_wide(view: View, axis: int) -> bool:
+    """Can four elements along this axis always be moved at once? Their address must be aligned."""
+    others = [view.offset, view.shape[axis], *view.strides[:axis], *view.strides[axis + 1 :]]
+    return view.strides[axis] == 1 and not any(number % LANES for number in others)
 
 
 def stored_type(dtype: np.dtype[Any]) -> str:

@@ -37,6 +37,24 @@ def set_lane(lanes: tuple[Any, ...], lane: int, value: Any) -> tuple[Any, ...]:
     return new if lane == 0 else a, new if lane == 1 else b, new if lane == 2 else c, new if lane == 3 else d
 
 
+def add_lanes(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+
+
+def add_multiple(row: tuple[Any, ...], a: Any, b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return row[0] + a * b[0], row[1] + a * b[1], row[2] + a * b[2], row[3] + a * b[3]
+
+
+def add_outer_product(rows: tuple[Any, ...], a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    first, second = add_multiple(rows[0], a[0], b), add_multiple(rows[1], a[1], b)
+    return first, second, add_multiple(rows[2], a[2], b), add_multiple(rows[3], a[3], b)
+
+
+def slab_place(element: int, lines: int, run: int) -> tuple[int, int]:
+    """The line and the depth of a slab's element, counting `run` along the depth before the next line."""
+    return element // run % lines, element % run + element // (run * lines) * run
+
+
 def merged_place(x: Any, order: Any, base: int, n: int, width: int, place: int, descending: int) -> int:
     """Where `place` goes when its sorted run of `width` is merged with the run beside it. NaN is largest."""
     own = place & -width
@@ -51,7 +69,7 @@ def merged_place(x: Any, order: Any, base: int, n: int, width: int, place: int, 
     return min(own, other) + place - own + low - other
 
 
-HELPERS = [four, get_lane, set_lane, merged_place] + [
+HELPERS = [four, get_lane, set_lane, add_lanes, add_multiple, add_outer_product, slab_place, merged_place] + [
     function
     for module in (scalars, routines, arithmetic)
     for _, function in inspect.getmembers(module, inspect.isfunction)

@@ -12,7 +12,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from refrt_kernels.cuda.arithmetic import VARIANTS
-from refrt_kernels.cuda.kernel import CudaKernel, CudaSource, Grid, ceil_divide, power_of_two, stored_type
+from refrt_kernels.cuda.kernel import (
+    LANES,
+    NEIGHBOURS,
+    CudaKernel,
+    CudaSource,
+    Grid,
+    ceil_divide,
+    is_wide,
+    power_of_two,
+    stored_type,
+)
 from refrt_kernels.description import (
     Access,
     Accumulate,
@@ -26,11 +36,6 @@ from refrt_kernels.description import (
     Store,
 )
 from refrt_kernels.source import NestSource, working_type
-
-LANES = 4
-"""The elements in one wide access, which is 16 bytes."""
-_NEIGHBOURS = 8
-"""Memory arrives 32 bytes at a time, so at least this many neighbours should be read together."""
 
 
 def write_nest(nest: Nest, grid: Grid) -> CudaKernel:
@@ -85,9 +90,9 @@ class NestWriter(NestSource, CudaSource):
         if self.runs_along_rows:
             # A row that is read again stays in the L1 cache only if few are open, which takes large teams.
             is_reread = sum(bool(each.inside) for each in self.passes()) > 1
-            least = self.length // (2 * LANES) if is_reread else _NEIGHBOURS
+            least = self.length // (2 * LANES) if is_reread else NEIGHBOURS
             return power_of_two(min(max(least, filling), self.length // LANES, self.grid.threads))
-        most = self.grid.threads // min(self.jobs, _NEIGHBOURS, self.grid.warp)
+        most = self.grid.threads // min(self.jobs, NEIGHBOURS, self.grid.warp)
         return power_of_two(min(filling, self.length // LANES, most))
 
     def write_map(self) -> CudaKernel:
@@ -124,7 +129,7 @@ class NestWriter(NestSource, CudaSource):
         piece = self.parameter("n", ceil_divide(self.length, self.grid.threads))
         self.line(f"begin = cuda.threadIdx.x * {piece}")
         self.line(f"end = min(begin + {piece}, {self.parameter('n', self.length)})")
-        self.locate("cuda.blockIdx.x", self.kept)
+        self.locate("block", self.kept)
         self.write(only.before)
 
         def walk_piece(steps: Sequence[Step]) -> None:
@@ -149,7 +154,7 @@ class NestWriter(NestSource, CudaSource):
         jobs, length = self.parameter("n", self.jobs), self.parameter("n", self.length)
         names, inner = ("team, member", team) if gap == 1 else ("member, team", teams)
         self.line(f"{names} = split(cuda.threadIdx.x, {inner})")
-        self.line(f"first = cuda.blockIdx.x * {teams}")
+        self.line(f"first = block * {teams}")
         with self.block(f"while first < {jobs}"):
             self.line("# A team with no job still has to turn up at the barriers.")
             self.line(f"length = {length} if first + team < {jobs} else 0")
@@ -165,7 +170,7 @@ class NestWriter(NestSource, CudaSource):
                 for fold in each.folds:
                     self.combine_team(fold, team, gap)
             self.write_once(once)
-            self.line(f"first = advance(first, cuda.gridDim.x * {teams})")
+            self.line(f"first = advance(first, blocks * {teams})")
         return self.finish("fold", self.grid.blocks_for(self.jobs * team))
 
     def write_share(self, steps: Sequence[Step], team: int, may_be_wide: bool) -> None:
@@ -216,30 +221,20 @@ class NestWriter(NestSource, CudaSource):
     def grid_loop(self, axes: Sequence[int], width: int = 1) -> Iterator[None]:
         """Deal the points of some axes out to all threads of the grid, `width` at a time."""
         count = self.parameter("n", math.prod(self.sizes[axis] for axis in axes))
-        thread = f"cuda.blockIdx.x * {self.grid.threads} + cuda.threadIdx.x"
+        thread = f"block * {self.grid.threads} + cuda.threadIdx.x"
         self.line(f"job = ({thread}) * {width}" if width > 1 else f"job = {thread}")
         with self.block(f"while job < {count}"):
             self.locate("job", axes)
             yield
-            self.line(f"job = advance(job, cuda.gridDim.x * {self.grid.threads * width})")
+            self.line(f"job = advance(job, blocks * {self.grid.threads * width})")
 
     def locate(self, flat: str, axes: Sequence[int]) -> None:
         self.decode(flat, [f"i{axis}" for axis in axes], [self.sizes[axis] for axis in axes])
 
     def wide_accesses(self, steps: Sequence[Step], axes: Sequence[int]) -> list[Access]:
         """The loads and stores that can move four aligned elements at once along the last of `axes`."""
-        if not axes or self.sizes[axes[-1]] % LANES:
-            return []
-
-        def is_wide(step: Access) -> bool:
-            strides = list(step.view.strides)
-            is_plain = type(step) in (Load, Store) and len(step.inputs) == isinstance(step, Store)
-            is_aligned = step.dtype.itemsize == 4 and step.view.offset % LANES == 0
-            return (
-                is_plain and is_aligned and strides.pop(axes[-1]) == 1 and not any(s % LANES for s in strides)
-            )
-
-        return [step for step in steps if isinstance(step, Access) and is_wide(step)]
+        plain = (x for x in steps if isinstance(x, Load | Store) and len(x.inputs) == isinstance(x, Store))
+        return [x for x in plain if axes and x.dtype.itemsize == 4 and is_wide(x.view, axes[-1])]
 
     def write_lanes(self, steps: Sequence[Step], wide: Sequence[Access], axes: Sequence[int]) -> None:
         """The steps for one element, or for four between wide loads and wide stores."""

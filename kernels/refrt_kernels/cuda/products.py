@@ -1,106 +1,36 @@
 """Matrix products and convolutions as one tiled CUDA kernel.
 
-A block is a square of threads that computes one tile of the result. It walks the depth a slab at
-a time: each thread brings a few elements of the slab into shared memory, and then adds the whole
-slab's share to a patch of the tile, which it keeps in registers.
+A block computes one tile of the result. It walks the depth a slab at a time: each thread brings a
+few elements of the slab into shared memory, and then adds the slab's share to a patch of the tile,
+which it keeps in registers. A small tile has fewer patches than threads, so *slices* of the block
+share out the slab. At the end the patches meet in shared memory, and leave it in order.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from refrt_kernels.cuda.kernel import CudaKernel, Grid, Hardware, ceil_divide
-from refrt_kernels.cuda.nests import LANES, NestWriter
-from refrt_kernels.description import Access, Compute, Fold, Kernel, Load, Nest, Product, Step, Store
-from refrt_kernels.views import Sizes, View, dense_strides, merge_axes
-
-_LEAST_PARTS = 4
-"""Splitting the depth costs a second kernel, which fewer parts would not pay for."""
-
-
-class Tiling(NamedTuple):
-    patch: int
-    """Each thread computes `patch` by `patch` elements."""
-    parts: int
-    """How many blocks share the depth of one tile (split-K)."""
+from refrt_kernels.cuda.kernel import LANES, NEIGHBOURS, CudaKernel, Grid, ceil_divide, is_wide
+from refrt_kernels.cuda.names import slab_place
+from refrt_kernels.cuda.nests import NestWriter
+from refrt_kernels.cuda.tiling import Tiling
+from refrt_kernels.description import Nest, Product, Step
+from refrt_kernels.views import View, merge_axes
 
 
-def choose_tiling(product: Product, hardware: Hardware) -> Tiling:
-    """The largest patch that still gives most multiprocessors a block. Larger patches reuse more."""
-    batch, rows, columns, depth = product.counts
-    side = math.isqrt(hardware.threads)
-    for patch in (8, 4, 2)[product.out.dtype.itemsize != 4 :]:
-        tile = side * patch
-        tiles = batch * ceil_divide(rows, tile) * ceil_divide(columns, tile)
-        parts = min(2 * hardware.multiprocessors // tiles, depth // (side * patch * patch))
-        if parts < _LEAST_PARTS or not _fills_its_memory(product.out):
-            parts = 1
-        if 2 * min(rows, columns) > tile and 4 * tiles * parts >= 3 * hardware.multiprocessors:
-            break
-    return Tiling(patch, parts)
-
-
-def _fills_its_memory(view: View) -> bool:
-    return view.offset == 0 and view.size * view.dtype.itemsize == view.memory.nbytes
-
-
-def is_epilogue(product: Product, kernel: Kernel) -> bool:
-    """Is it a map whose job `n` reads element `n` of the product, and no other?"""
-    out = product.out
-    if not isinstance(kernel, Nest) or kernel.folded or kernel.is_ordered or not _fills_its_memory(out):
-        return False
-    uses = [step for step in kernel.steps if isinstance(step, Load) and step.view.home is out.home]
-    operands = {view.home for view in product.reads}
-    return (
-        bool(uses)
-        and all(step.view.is_whole and not step.inputs for step in uses)
-        and not any(view.home in operands or view.home is out.home for view in kernel.writes)
-    )
-
-
-def sum_of_parts(product: Product, partial: View, epilogue: Nest | None) -> Nest:
-    """The second kernel of a split product. The parts are added in a fixed order, so results repeat."""
-    out = product.out
-    kept = epilogue.kept if epilogue else (out.size,)
-    shape, strides = (*kept, partial.shape[0]), dense_strides(kept)
-    part = Load(out.dtype, (), partial.strided(shape, (*strides, out.size)))
-    total = Fold(out.dtype, (part,), "add")
-    steps: list[Step] = [part, total, Store(out.dtype, (total,), out.strided(shape, (*strides, 0)))]
-    copies: dict[Step, Step] = {}
-    for step in epilogue.steps if epilogue else ():
-        if isinstance(step, Load) and step.view.home is out.home:
-            copies[step] = total
-            continue
-        copy = copies[step] = dataclasses.replace(step, inputs=tuple(copies[x] for x in step.inputs))
-        if isinstance(copy, Access):
-            copy.view = copy.view.with_axes(len(kept), shape[-1:])
-        steps.append(copy)
-    return Nest(kept, shape[-1:], steps)
-
-
-def as_nest(product: Product) -> Nest:
-    """The same sums with no tiles, which suits a matrix times a vector: nothing is read twice."""
-    batch, rows, columns = len(product.batch), len(product.rows), len(product.columns)
-    depth = len(product.depth)
-    order = [*range(batch), *range(batch + depth, batch + depth + columns), *range(batch, batch + depth)]
-    views = [
-        product.a.with_axes(batch + rows, product.columns),
-        product.b.transposed(order).with_axes(batch, product.rows),
-        product.out.with_axes(batch + rows + columns, product.depth),
-    ]
-    cut = batch + rows + columns
-    views = [view.transposed([*product.out.order, *range(cut, cut + depth)]) for view in views]
-    kept, outer = merge_axes(views[0].shape[:cut], [view.strides[:cut] for view in views])
-    folded, inner = merge_axes(product.depth, [view.strides[cut:] for view in views])
-    a, b, out = (view.strided(kept + folded, o + i) for view, o, i in zip(views, outer, inner))
-    loads = Load(out.dtype, (), a), Load(out.dtype, (), b)
-    steps: list[Step] = [*loads, Compute(out.dtype, loads, "a * b")]
-    if folded:
-        steps.append(Fold(out.dtype, (steps[-1],), "add"))
-    return Nest(kept, folded, [*steps, Store(out.dtype, (steps[-1],), out)])
+def in_memory_order(product: Product) -> Product:
+    """The same sum, with the depth walked as the larger operand lies in memory."""
+    batch, a, b = len(product.batch), product.a, product.b
+    first, last = batch + len(product.rows), batch + len(product.depth)
+    strides = a.strides[first:] if a.size >= b.size else b.strides[batch:last]
+    order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+    a = a.transposed([*range(first), *(first + axis for axis in order)])
+    b = b.transposed([*range(batch), *(batch + axis for axis in order), *range(last, len(b.shape))])
+    return dataclasses.replace(product, a=a, b=b, depth=a.shape[first:])
 
 
 class Side(NamedTuple):
@@ -108,56 +38,88 @@ class Side(NamedTuple):
 
     name: str
     view: View
-    line_sizes: Sizes
-    line_strides: Sizes
-    depth_strides: Sizes
+    line_axes: range
+    depth_axes: range
+
+    @property
+    def along_depth(self) -> bool:
+        """Are neighbours in memory on one line, and not on neighbouring lines?"""
+        across, along = (abs(self.view.strides[x[-1]]) or math.inf for x in (self.line_axes, self.depth_axes))
+        return along <= across
+
+    @property
+    def lanes(self) -> int:
+        """How many elements a thread fetches at once."""
+        return (
+            LANES if is_wide(self.view, (self.depth_axes if self.along_depth else self.line_axes)[-1]) else 1
+        )
+
+    @property
+    def run(self) -> int:
+        """How far neighbouring threads go along the depth before they take the next line."""
+        return NEIGHBOURS if self.along_depth else 1
+
+
+def sides(product: Product) -> tuple[Side, Side]:
+    batch = len(product.batch)
+    rows, depth = batch + len(product.rows), batch + len(product.depth)
+    return (
+        Side("a", product.a, range(batch, rows), range(rows, len(product.a.shape))),
+        Side("b", product.b, range(depth, len(product.b.shape)), range(batch, depth)),
+    )
 
 
 class ProductWriter(NestWriter):
-    """With several parts, `product.out` is where the first goes, and the others follow it."""
+    """`ending` says what becomes of each element. With several parts, each is stored after the last.
 
-    def __init__(self, product: Product, tiling: Tiling, grid: Grid, epilogue: Nest | None = None) -> None:
-        super().__init__(epilogue or Nest((), (), []), grid)
-        self.product, self.cooperates = product, True
-        self.patch, self.parts = tiling
-        self.side = math.isqrt(grid.threads)
-        self.tile = self.side * self.patch
-        self.pitch = self.tile + LANES  # Padding spreads a slab's columns over the memory banks.
-        self.run = min(self.patch, LANES)  # How many of a thread's lines are adjacent.
-        self.dtype = product.out.dtype.name
-        batch, rows, depth = len(product.batch), len(product.rows), len(product.depth)
-        a, b = product.a.strides[batch:], product.b.strides[batch:]
-        self.sides = (
-            Side("a", product.a, product.rows, a[:rows], a[rows:]),
-            Side("b", product.b, product.columns, b[depth:], b[:depth]),
-        )
+    Loops over registers are written out. Left to NVVM, some would stay loops, over local memory.
+    """
+
+    def __init__(self, product: Product, tiling: Tiling, grid: Grid, ending: Nest) -> None:
+        super().__init__(ending, grid)
+        self.product, self.tiling, self.cooperates = product, tiling, True
+        self.patch, self.dtype = tiling.patch, product.out.dtype.name
+        self.shared_bytes = tiling.shared_elements * product.out.dtype.itemsize
+        self.tile = {"a": tiling.height, "b": tiling.width}
+        # Padding spreads the elements of a line over the banks of shared memory.
+        self.pitch = {x: lines + LANES for x, lines in self.tile.items()}
+        self.runs = range(self.patch // LANES)
+        """A patch has runs of four lines, spread over the tile, so that neighbours read adjacent vectors."""
+        self.total = "total"
 
     def write_product(self) -> CudaKernel:
-        batch, rows, columns, depth = self.product.counts
-        tiles = (self.parts, batch, ceil_divide(rows, self.tile), ceil_divide(columns, self.tile))
-        self.decode("cuda.blockIdx.x", ["part", "batch", "a_tile", "b_tile"], tiles)
-        self.line(f"a_thread, b_thread = split(cuda.threadIdx.x, {self.side})")
-        for side in self.sides:
+        tiling, depth = self.tiling, self.product.counts[-1]
+        self.decode("block", ["part", "batch", "a_tile", "b_tile"], tiling.blocks(self.product))
+        self.line(f"rest, b_thread = split(cuda.threadIdx.x, {tiling.width // self.patch})")
+        self.line(f"own_slice, a_thread = split(rest, {tiling.height // self.patch})")
+        self.line(f"memory = shared(0, {self.dtype})")
+        for side in sides(self.product):
             self.prepare(side)
-        self.line(f"totals = cuda.local.array(({self.patch}, {self.patch}), {self.dtype})")
-        with self.block(f"for r in range({self.patch})"), self.block(f"for c in range({self.patch})"):
-            self.line("totals[r, c] = 0")
-        share = self.parameter("n", ceil_divide(depth, self.parts * self.side) * self.side)
+        self.line(f"zero = {self.dtype}(0)")
+        for r, c in itertools.product(self.runs, repeat=2):
+            self.line(f"totals{r}{c} = four(four(zero))")
+        share = self.parameter("n", ceil_divide(depth, tiling.parts * tiling.slab) * tiling.slab)
         self.line(f"begin = part * {share}")
         self.line(f"end = min(begin + {share}, {self.parameter('n', depth)})")
+        self.walk_depth()
+        position, known = len(self.lines), set(self.arguments)
+        self.finish_tile()
+        self.bind_pointers(position, known)  # Until now the loop has needed all the registers.
+        return self.finish("product", math.prod(tiling.blocks(self.product)))
+
+    def walk_depth(self) -> None:
+        """With room for two slabs, one barrier in each turn is enough."""
+        self.line(f"ready, spare = 0, {self.tiling.slab * sum(self.pitch.values())}")
         self.line("# Each slab is on its way from memory while the one before it is multiplied.")
-        with self.block(f"for slab in range(begin, end + {self.side}, {self.side})"):
-            for side in self.sides:
+        with self.loop("slab", "begin", f"end + {self.tiling.slab}", self.tiling.slab):
+            for side in sides(self.product):
                 self.fetch(side)
             with self.block("if slab > begin"):
                 self.multiply()
+            for side in sides(self.product):
+                self.deposit(side)
             self.line("cuda.syncthreads()")
-            with self.block(f"for r in range({self.patch})"):
-                for x in "ab":
-                    self.line(f"{x}_slab[{x}_k * {self.pitch} + {x}_line + r * {self.side}] = {x}_next[r]")
-            self.line("cuda.syncthreads()")
-        self.store()
-        return self.finish("product", math.prod(tiles))
+            self.line("ready, spare = spare, ready")
 
     def offset(self, flat: str, sizes: Sequence[int], strides: Sequence[int]) -> str:
         """The distance in elements to a flat position of a group of axes."""
@@ -168,68 +130,118 @@ class ProductWriter(NestWriter):
         terms = [f"{name} * {self.stride(by, 0)}".removesuffix(" * 1") for name, by in zip(names, strides)]
         return " + ".join(terms) or "0"
 
+    def define_offsets(self, places: Mapping[str, str], view: View, axes: range) -> None:
+        """For each name, the distance to one flat position. They all use the same parameters."""
+        start = len(self.lines)
+        offset = self.offset("flat", view.shape[axes.start : axes.stop], view.strides[axes.start : axes.stop])
+        self.lines, decoding = self.lines[:start], self.lines[start:]
+        for name, place in places.items():
+            self.line(f"flat = {place}")
+            self.lines += decoding
+            self.line(f"{name} = {offset}")
+
+    def fetches(self, side: Side) -> list[tuple[int, int]]:
+        """The lines and depths that thread 0 fetches. With powers of two, others just add their own."""
+        lines = self.tile[side.name]
+        elements = range(0, lines * self.tiling.slab, self.grid.threads * side.lanes)
+        return [slab_place(element, lines, side.run) for element in elements]
+
+    def in_memory(self, x: str, k: str, line: str) -> str:
+        """A slab of `a` and one of `b` lie in turn, with the lines side by side."""
+        start = self.tiling.slab * self.pitch["a"] if x == "b" else 0
+        return f"{start} + {k} * {self.pitch[x]} + {line}".removeprefix("0 + ")
+
     def prepare(self, side: Side) -> None:
-        """Choose what this thread fetches, so that adjacent threads read adjacent memory."""
-        x = side.name
-        nearest = [min((abs(by) for by in strides if by), default=math.inf) for strides in side[-2:]]
-        pair = f"{x}_k, {x}_line" if nearest[0] < nearest[1] else f"{x}_line, {x}_k"
-        self.line(f"{pair} = a_thread, b_thread")
-        self.line(f"{x}_slab = shared({self.shared_bytes}, {self.dtype})")
-        self.shared_bytes += self.side * self.pitch * side.view.dtype.itemsize
-        self.line(f"{x}_count = {self.parameter('n', math.prod(side.line_sizes))}")
-        for array, dtype in (("starts", "int64"), ("next", self.dtype), ("patch", self.dtype)):
-            self.line(f"{x}_{array} = cuda.local.array({self.patch}, {dtype})")
-        self.line(f"start = {self.offset('batch', self.product.batch, side.view.strides)}")
-        with self.block(f"for r in range({self.patch})"):
-            # A line past the edge repeats the last one, and its results are not stored.
-            self.line(f"line = min({x}_tile * {self.tile} + {x}_line + r * {self.side}, {x}_count - 1)")
-            self.line(f"{x}_starts[r] = start + {self.offset('line', side.line_sizes, side.line_strides)}")
+        x, count = side.name, math.prod(side.view.shape[axis] for axis in side.line_axes)
+        self.line(
+            f"{x}_line, {x}_k = slab_place(cuda.threadIdx.x * {side.lanes}, {self.tile[x]}, {side.run})"
+        )
+        self.line(f"{x}_count = {self.parameter('n', count)}")
+        self.line(f"{x}_start = {self.offset('batch', self.product.batch, side.view.strides)}")
+        # A line past the edge repeats the last one, and its results are not stored.
+        first = f"{x}_tile * {self.tile[x]} + {x}_line"
+        last = f"{x}_count - {1 if side.along_depth else side.lanes}"
+        lines = {f"{x}_line{line}": f"min({first} + {line}, {last})" for line, _ in self.fetches(side)}
+        self.define_offsets(lines, side.view, side.line_axes)
 
     def fetch(self, side: Side) -> None:
-        x = side.name
-        self.line(f"k = slab + {x}_k")
-        self.line(f"shift = {self.offset('k', self.product.depth, side.depth_strides)}")
-        with self.block(f"for r in range({self.patch})"):
-            element = f"{self.pointer(side.view, x)}[{x}_starts[r] + shift]"
-            self.line(f"{x}_next[r] = {element} if k < end else {self.dtype}(0)")
+        x, source = side.name, self.pointer(side.view, side.name)
+        depths = {f"{x}_k{k}": f"slab + {x}_k + {k}" for _, k in self.fetches(side)}
+        self.define_offsets(depths, side.view, side.depth_axes)
+        read, zero = ("load4({}, {})", "four(zero)") if side.lanes > 1 else ("{}[{}]", "zero")
+        for number, (line, k) in enumerate(self.fetches(side)):
+            found = read.format(source, f"{x}_start + {x}_line{line} + {x}_k{k}")
+            self.line(f"{x}_next{number} = {found} if slab + {x}_k + {k} < end else {zero}")
 
-    def place(self, x: str, r: str) -> str:
-        """Where in the tile line `r` of this thread's patch is."""
-        if self.patch == self.run:
-            return f"{x}_thread * {self.run} + {r}"
-        return f"{x}_thread * {self.run} + {r} % {self.run} + {r} // {self.run} * {self.side * self.run}"
+    def deposit(self, side: Side) -> None:
+        x, pitch = side.name, self.pitch[side.name]
+        self.line(f"at = spare + {self.in_memory(x, f'{x}_k', f'{x}_line')}")
+        for number, (line, k) in enumerate(self.fetches(side)):
+            if side.lanes > 1 and not side.along_depth:
+                self.line(f"store4(memory, at + {k * pitch + line}, {x}_next{number})")
+            else:
+                places = (f"memory[at + {(k + lane) * pitch + line}]" for lane in range(side.lanes))
+                self.line(f"{', '.join(places)} = {x}_next{number}")
 
     def multiply(self) -> None:
-        is_wide = self.run == LANES and self.product.out.dtype.itemsize == 4
-        with self.block(f"for k in range({self.side})"):
-            with self.block(f"for r in range(0, {self.patch}, {LANES if is_wide else 1})"):
-                for x in "ab":
-                    index = f"k * {self.pitch} + {self.place(x, 'r')}"
-                    four = ", ".join(f"{x}_patch[r + {lane}]" for lane in range(LANES))
-                    wide = f"{four} = load4({x}_slab, {index})"
-                    self.line(wide if is_wide else f"{x}_patch[r] = {x}_slab[{index}]")
-            with self.block(f"for r in range({self.patch})"), self.block(f"for c in range({self.patch})"):
-                self.line("totals[r, c] += a_patch[r] * b_patch[c]")
+        for x in self.tile:
+            self.line(f"{x}_at = ready + {self.in_memory(x, 'own_slice', f'{x}_thread * {LANES}')}")
+        for k in range(0, self.tiling.slab, self.tiling.slices):
+            for (x, lines), run in itertools.product(self.tile.items(), self.runs):
+                distance = k * self.pitch[x] + run * lines // len(self.runs)
+                self.line(f"{x}_run{run} = load4(memory, {x}_at + {distance})")
+            for r, c in itertools.product(self.runs, repeat=2):
+                self.line(f"totals{r}{c} = add_outer_product(totals{r}{c}, a_run{r}, b_run{c})")
 
-    def store(self) -> None:
-        product, out = self.product, self.product.out
-        batch, rows = len(product.batch), len(product.batch) + len(product.rows)
-        part = self.parameter("stride", out.size)
-        self.line(f"start = part * {part} + {self.offset('batch', product.batch, out.strides)}")
-        with self.block(f"for r in range({self.patch})"):
-            self.line(f"row = a_tile * {self.tile} + {self.place('a', 'r')}")
-            self.line(f"row_start = start + {self.offset('row', product.rows, out.strides[batch:])}")
-            with self.block(f"for c in range({self.patch})"):
-                self.line(f"column = b_tile * {self.tile} + {self.place('b', 'c')}")
-                with self.block("if row < a_count and column < b_count"):
-                    self.line(
-                        f"at = row_start + {self.offset('column', product.columns, out.strides[rows:])}"
-                    )
-                    self.line(f"{self.pointer(out, 'y')}[at] = totals[r, c]")
-                    self.locate("at", self.kept)
-                    self.write(self.nest.steps)
+    def finish_tile(self) -> None:
+        """One band of rows at a time, for a large tile would not fit in shared memory."""
+        bands, width = len(self.runs), self.tiling.width
+        rows = self.tiling.height // bands
+        self.line(f"at = (own_slice * {rows} + a_thread * {LANES}) * {width} + b_thread * {LANES}")
+        with self.block(f"for band in range({bands})"):
+            for band in self.runs:
+                with self.block(f"if band == {band}"):
+                    for r, c in itertools.product(range(LANES), self.runs):
+                        self.line(
+                            f"store4(memory, at + {r * width + c * width // bands}, totals{band}{c}[{r}])"
+                        )
+            self.line("cuda.syncthreads()")
+            self.finish_band(rows)
+            if bands > 1:
+                self.line("cuda.syncthreads()")
+
+    def finish_band(self, rows: int) -> None:
+        product, out, tiling = self.product, self.product.out, self.tiling
+        size, threads = rows * tiling.width, self.grid.threads
+        may_be_wide = size >= LANES * threads and is_wide(out, len(out.shape) - 1)
+        wide = self.wide_accesses(self.nest.steps, self.kept) if may_be_wide else []
+        lanes = LANES if wide else 1
+        self.line(f"place = cuda.threadIdx.x * {lanes}")
+        with self.block(f"while place < {size}"):
+            self.line(f"row, column = split(place, {tiling.width})")
+            self.line(f"row += a_tile * {tiling.height} + band * {rows}")
+            self.line(f"column += b_tile * {tiling.width}")
+            with self.block("if row < a_count and column < b_count"):
+                self.add_slices(size, bool(wide))
+                batch, columns = len(product.batch), len(product.batch + product.rows)
+                terms = [
+                    f"part * {self.parameter('stride', out.size)}",
+                    self.offset("batch", product.batch, out.strides),
+                    self.offset("row", product.rows, out.strides[batch:]),
+                    self.offset("column", product.columns, out.strides[columns:]),
+                ]
+                self.line(f"job = {' + '.join(terms)}")
+                self.locate("job", self.kept)
+                self.write_lanes(self.nest.steps, wide, self.kept)
+            self.line(f"place = advance(place, {threads * lanes})")
+
+    def add_slices(self, size: int, is_wide: bool) -> None:
+        read, add = ("load4(memory, {})", "add_lanes({}, {})") if is_wide else ("memory[{}]", "{} + {}")
+        self.total = "get_lane(total, lane)" if is_wide else "total"
+        self.line(f"total = {read.format('place')}")
+        if self.tiling.slices > 1:
+            with self.block(f"for other in range({size}, {size * self.tiling.slices}, {size})"):
+                self.line(f"total = {add.format('total', read.format('place + other'))}")
 
     def statement(self, step: Step) -> str:
-        if isinstance(step, Load) and step.view.home is self.product.out.home:
-            return f"{self.names[step]} = totals[r, c]"
-        return super().statement(step)
+        return f"{self.names[step]} = {self.total}" if step is self.nest.steps[0] else super().statement(step)

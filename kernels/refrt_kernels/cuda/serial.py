@@ -9,7 +9,7 @@ from refrt_kernels.description import Routine
 
 _MERGE_SORT = """\
 x, order, spare, n, descending = {}
-base = cuda.blockIdx.x * n
+base = block * n
 for place in range(cuda.threadIdx.x, n, cuda.blockDim.x):
     order[base + place] = place
 width = 1
@@ -28,7 +28,7 @@ def write_routine(routine: Routine, grid: Grid) -> CudaKernel:
         return _write_block_sort(routine, grid)
     source = CudaSource()
     source.grid = grid = dataclasses.replace(grid, threads=grid.warp)  # Long serial jobs: spread them out.
-    source.line(f"item = cuda.blockIdx.x * {grid.threads} + cuda.threadIdx.x")
+    source.line(f"item = block * {grid.threads} + cuda.threadIdx.x")
     with source.block(f"if item < {source.parameter('n', routine.count)}"):
         source.call(routine, "item")
     return source.finish(f"each_{routine.name}", ceil_divide(routine.count, grid.threads))

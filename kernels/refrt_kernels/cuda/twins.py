@@ -57,6 +57,11 @@ class Cast:
         return np.asarray(value).astype(self.dtype)[()]
 
 
+def _split_by_inverse(flat: int, size: int, inverse: int) -> tuple[int, int]:
+    quotient = int(flat) * inverse >> 62
+    return quotient, flat - quotient * size
+
+
 def _unwritten(nbytes: int) -> np.ndarray:
     return np.full(nbytes, 0xFF, np.uint8)
 
@@ -100,7 +105,7 @@ class Machine:
         twins = ("pointer", "shared", "load4", "store4", "shuffle", "atomic_add", "set_condition")
         namespace = {
             "cuda": cuda, "inf": np.inf, "split": divmod, "advance": operator.add,
-            "rounded_product": operator.mul,
+            "rounded_product": operator.mul, "split_by_inverse": _split_by_inverse,
             "from_half": lambda bits: np.float32(bits.view(np.float16)),
             "to_half": lambda value: np.float16(value).view(np.uint16),
             **{name: Cast(kind) for name, kind in names.TYPES.items()},

@@ -13,10 +13,12 @@ from refrt.runtime.capture.plan import ARENA, Branch, Launch, Plan, Repeat, laun
 from refrt.runtime.gpu.branches import Job, fork
 from refrt.runtime.gpu.commands import Command, IfNode, WhileNode
 from refrt_kernels.cuda.control import NOTHING, BlockWriter, write_test
+from refrt_kernels.cuda.endings import Epilogue, as_nest, ending, fills_its_memory, is_epilogue, sum_of_parts
 from refrt_kernels.cuda.kernel import MAX_ARGUMENTS, CudaKernel, Grid, Hardware, ceil_divide
 from refrt_kernels.cuda.nests import write_nest
-from refrt_kernels.cuda.products import ProductWriter, as_nest, choose_tiling, is_epilogue, sum_of_parts
+from refrt_kernels.cuda.products import ProductWriter, in_memory_order
 from refrt_kernels.cuda.serial import write_routine
+from refrt_kernels.cuda.tiling import choose_tiling
 from refrt_kernels.description import Kernel, Nest, Product, Routine, fault_codes
 from refrt_kernels.views import Memory, View
 
@@ -148,9 +150,8 @@ class Lowering:
 
     def epilogue(self, product: Product, later: Sequence[Kernel]) -> Kernel | None:
         """The first kernel that cannot run before the product, if it can run as a part of it."""
-        patch, parts = choose_tiling(product, self.hardware)
-        if not self.is_roomy or (patch > 4 and parts == 1):
-            return None  # Shared temporaries may overlap the operands. A large patch has no spare registers.
+        if not self.is_roomy:
+            return None  # Shared temporaries may overlap the operands.
         homes = {view.home for view in (product.a, product.b, product.out)}
         for kernel in later:
             if any(view.home is product.out.home for view in (*kernel.reads, *self.evidence(kernel))):
@@ -159,17 +160,23 @@ class Lowering:
                 return None
         return None
 
-    def lower_product(self, product: Product, epilogue: Nest | None) -> Iterator[Job]:
-        tiling = choose_tiling(product, self.hardware)
+    def lower_product(self, product: Product, nest: Nest | None) -> Iterator[Job]:
+        product, out, epilogue = in_memory_order(product), product.out, None
+        if nest:
+            reads = sum(view.home is out.home for view in nest.reads)
+            epilogue = Epilogue(nest, out.home.slot == ARENA and self.uses[out.home] == 1 + reads)
+        tiling = choose_tiling(product, self.hardware, may_split=fills_its_memory(out))
         if tiling.parts == 1:
-            kernel = ProductWriter(product, tiling, self.grid, epilogue).write_product()
-            yield self.job(kernel, product, *filter(None, [epilogue]))
+            last = ending(out, epilogue)
+            yield self.job(ProductWriter(product, tiling, self.grid, last).write_product(), product, last)
             return
-        partial = View.new(product.out.dtype, (tiling.parts, product.out.size))
+        partial = View.new(out.dtype, (tiling.parts, out.size))
         self.set_aside(partial.memory)
-        parts = dataclasses.replace(product, out=product.out._replace(memory=partial.memory))
-        yield self.job(ProductWriter(parts, tiling, self.grid).write_product(), parts)
-        total = sum_of_parts(product, partial, epilogue)
+        parts = dataclasses.replace(product, out=out._replace(memory=partial.memory))
+        yield self.job(
+            ProductWriter(parts, tiling, self.grid, ending(parts.out, None)).write_product(), parts
+        )
+        total = sum_of_parts(out, partial, epilogue)
         yield self.job(write_nest(total, self.grid), total)
 
 
@@ -179,7 +186,8 @@ def write_alone(kernel: Kernel, hardware: Hardware) -> CudaKernel:
     if isinstance(kernel, Routine):
         return write_routine(kernel, grid)
     if isinstance(kernel, Product) and _needs_tiles(kernel):
-        return ProductWriter(kernel, choose_tiling(kernel, hardware)._replace(parts=1), grid).write_product()
+        tiling = choose_tiling(kernel, hardware, may_split=False)
+        return ProductWriter(in_memory_order(kernel), tiling, grid, ending(kernel.out, None)).write_product()
     return write_nest(_nest(kernel), grid)
 
 
