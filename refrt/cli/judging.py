@@ -97,15 +97,18 @@ def write_finding(report: oracle.Report, folder: Path) -> None:
         for name, case in (("reproducer", finding.reproducer), ("report", finding.case)):
             try:
                 picture_of(finding, case).save(folder / f"{name}.svg")
-            except (refrt_viz.NothingToDraw, refrt_viz.LayoutError) as error:
+            except refrt_viz.LayoutError as error:
                 click.echo(f"There is no {name}.svg: {error}", err=True)
     click.echo(f"Wrote the reproducer to {folder}")
 
 
-def picture_of(finding: oracle.Finding, case: oracle.Case) -> Any:
+def picture_of(finding: oracle.Finding, case: oracle.Case) -> refrt_viz.Picture:
     nodes = list(case.program.body.walk())
     wrong = [finding.node] if finding.node in nodes else list(filter(finding.is_culprit, nodes))[-1:]
     heading = ", ".join([finding.title, *map(str, reversed(finding.trail if case is finding.case else ()))])
     program, excess = replace(case.program, name=heading), finding.failure.excess
     number, label = (excess, "error / tolerance") if math.isfinite(excess) else (1, "faults")
-    return refrt_viz.draw(program, colour_by=dict.fromkeys(wrong, number) or None, colour_label=label)
+    try:
+        return refrt_viz.draw(program, colour_by=dict.fromkeys(wrong, number) or None, colour_label=label)
+    except refrt_viz.NothingToDraw:  # A constant has no box to colour. The heading still names it.
+        return refrt_viz.draw(program)

@@ -46,8 +46,11 @@ def print_attribute(value: object) -> str:
 
 def print_program(program: Program, names: Names | None = None) -> str:
     """Values that can receive a gradient are marked `grad`."""
-    names = Names() if names is None else names
-    return "\n".join(_region_lines(f"program {program.name}", program.body, names, ""))
+    return "\n".join(program_lines(program, Names() if names is None else names))
+
+
+def program_lines(program: Program, names: Names) -> Iterator[str]:
+    return _region_lines(f"program {program.name}", program.body, names, "")
 
 
 def _region_lines(title: str, region: Region, names: Names, indent: str) -> Iterator[str]:

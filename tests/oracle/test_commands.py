@@ -10,8 +10,17 @@ from click.testing import CliRunner
 
 import refrt as paddle
 from refrt.cli import main
+from refrt.examples import tiny
 
 NET = "net.py:model --input f32[?,4] --input f32[4,4]"
+OFF_BY_ONE = """
+from refrt import oracle
+
+class Off(oracle.Stepwise):
+    def compute(self, node, operands):
+        results = super().compute(node, operands)
+        return [y + 1 for y in results] if node.name == {!r} else results
+"""
 
 
 def run(line):
@@ -36,6 +45,14 @@ def test_a_wrong_backend(folder):
     assert {"model.json", "inputs.npz", "expected.npz", "test_found.py"} <= {
         p.name for p in (folder / "found").iterdir()
     }
+
+
+@pytest.mark.parametrize("op", ["pylayer", "identity"])
+def test_a_wrong_node_that_has_no_box_is_drawn_too(folder, op):
+    (folder / "off.py").write_text(OFF_BY_ONE.format(op))
+    result = run(f"check {tiny.__file__}:TinyNet --input f32[2,4] --backend off.py:Off --no-shrink -o found")
+    assert result.exit_code == 1
+    assert f"wrong value in {op}" in (folder / "found/report.svg").read_text()
 
 
 @pytest.mark.parametrize(("mode", "status"), [("right", 0), ("hasty", 1)])

@@ -56,8 +56,10 @@ def checked(name, *cases):
 @needs("paddle")
 def test_paddle():
     names = "linear-small", "layer_norm-odd", "if-small", "while-small", "pylayer-small"
+    cases = [oracle.conformance_case(name).case for name in names]
+    cases.append(oracle.conformance_case("batch_norm-small", "float64").case)  # Paddle's epsilon is float32.
     of_nan = oracle.Case.of(F.relu, np.float32([1, np.nan]))
-    *reports, relu = checked("paddle", *(oracle.conformance_case(name).case for name in names), of_nan)
+    *reports, relu = checked("paddle", *cases, of_nan)
     for report in reports:
         assert (report.verdict, report.checked) == ("agrees", ["forward", "gradient"]), report
     assert relu.finding.title == "wrong value in relu"  # Paddle 3.3 turns NaN into 0.

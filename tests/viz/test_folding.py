@@ -103,6 +103,23 @@ def test_ten_thousand_ops_fit_the_budget():
     assert len(diagram.wires) <= 3 * BUDGET
 
 
+def test_layers_among_many_loose_ops_keep_their_names():
+    class Sparse(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = Block(), Block(paddle.sin)
+
+        def forward(self, x):
+            for layer in (self.first, self.second):
+                for step in range(2, 42):
+                    x = x * step
+                x = layer(x)
+            return x
+
+    titles = [box.title for box in shown(lower(Sparse(), [2, 4]).traced, 0).root.boxes if box.hidden]
+    assert titles[3:6] == ["ops 31-40", "first", "ops 45-54"] and titles[-1] == "second"
+
+
 def test_a_folded_box_that_only_gains_ops_is_changed_and_not_added(tiny):
     after = views.diff_view(tiny.traced, tiny.forward).structured().fold(0)[1]
     assert {box.title: box.mark for box in after.root.boxes}["while h.max() > 0.9"] == "changed"

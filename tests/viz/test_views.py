@@ -182,6 +182,17 @@ def test_colours_follow_numbers():
     assert {"error 1e-07", "error nan", "error (log scale)  1e-07"} <= set(texts(picture))
 
 
+@pytest.mark.parametrize(
+    ("stage", "name", "title"), [("traced", "pylayer", "pylayer Sine"), ("fused", "fused", "fused kernel")]
+)
+def test_an_open_frame_shows_the_number_of_its_node(tiny, stage, name, title):
+    program = tiny.stages[stage]
+    node = next(node for node in program.body.nodes if node.name == name)
+    picture = draw(program, colour_by={node: 7}, colour_label="µs")
+    assert f"{title}: µs 7" in texts(picture)
+    assert picture.source.count(f'fillcolor="{style.HEAT[-1]}"') == 1
+
+
 def test_a_profile_colours_its_own_program():
     x = paddle.ones([8, 8])
     program = lower(lambda x: paddle.sin(x @ x), [8, 8]).traced

@@ -5,7 +5,7 @@ A program is first sketched in full. Grouping, folding and comparing then work o
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -77,13 +77,14 @@ class Frame:
     """How many times the repeats round it have multiplied its nodes."""
     mark: str = ""
 
-    def walk(self) -> Iterator[Box | Frame]:
-        yield self
+    def walk(self) -> list[Box | Frame]:
+        items: list[Box | Frame] = [self]
         for child in self.children:
             if isinstance(child, Frame):
-                yield from child.walk()
+                items += child.walk()
             else:
-                yield child
+                items.append(child)
+        return items
 
     @property
     def frames(self) -> list[Frame]:
@@ -104,7 +105,7 @@ Item = Box | Frame
 
 def within(item: Item) -> list[Item]:
     """An item and all that is inside it."""
-    return list(item.walk()) if isinstance(item, Frame) else [item]
+    return item.walk() if isinstance(item, Frame) else [item]
 
 
 def nodes_of(item: Item) -> list[Node]:

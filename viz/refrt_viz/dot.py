@@ -41,7 +41,7 @@ class Drawing:
         self.graph = new_graph(compound="true", nodesep="0.22", ranksep="0.28", labelloc="b")
         self.bridges = graphviz.Digraph()
         """They are written last, since naming a box before its frame does would take it out of the frame."""
-        self.scale = heat and Scale(heat, (box for diagram in diagrams for box in diagram.root.boxes))
+        self.scale = heat and Scale(heat, (item for diagram in self.diagrams for item in diagram.root.walk()))
         self.is_comparison = diagrams[0].is_comparison
         self.is_neutral = self.is_comparison or heat is not None
         """Colour is then kept for the marks or the numbers."""
@@ -133,6 +133,13 @@ class Drawing:
         name = frame.kind if frame.kind in ("if", "while") else frame.title  # Its test says the rest.
         outline = self.legend.look(frame.mark).outline if frame.mark else look.outline
         colour = style.MUTED if outline == style.FAINT else style.INK if frame.kind == "panel" else outline
+        fill = look.fill
+        if self.scale and (number := self.scale.numbers.get(frame)) is not None:
+            name, colour, fill = (
+                f"{name}: {self.scale.words(number)}",
+                style.HEAT_INK,
+                self.scale.colour(number),
+            )
         title = text(SIGNS[frame.mark] + name, colour, 14 if frame.kind == "panel" else 10.5, bold=True)
         title += text(frame.repeats and f"  {frame.repeats}", style.INK, 11, bold=True)
         # Room beside the title, so that `layout.move_titles` can get it out of the way of a wire.
@@ -142,7 +149,7 @@ class Drawing:
             "id": frame.id, "class": f"frame {frame.kind}",
             "label": label(title), "slack": str(slack or ""), "labelloc": "t",
             "labeljust": "c" if frame.kind == "panel" else "l", "margin": "8", "color": outline,
-            "fillcolor": look.fill, "penwidth": "2" if frame.repeats else "1",
+            "fillcolor": fill, "penwidth": "2" if frame.repeats else "1",
             "style": "rounded,filled" + ",dashed" * (frame.mark == "removed"),
         }  # fmt: skip
         graph = graphviz.Digraph(f"cluster_{frame.id}", graph_attr=attributes)
@@ -176,7 +183,7 @@ class Drawing:
         ink, muted, rows = style.INK, style.MUTED, list(box.rows)
         if self.scale and number is not None:
             ink = muted = style.HEAT_INK
-            rows.append(Row("result", f"{self.scale.label} {number:.3g}"))
+            rows.append(Row("result", self.scale.words(number)))
         cells = []
         if box.title:
             caption, repeats = wording.caption(box, layer), box.hidden.repeats if box.hidden else ""

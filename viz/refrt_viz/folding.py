@@ -60,14 +60,11 @@ def excerpt(diagram: Diagram, is_wanted: Callable[[Box], bool]) -> Diagram:
 
     root = kept(diagram.root)
     inside = set(root.boxes)
-    wires = [wire for wire in diagram.wires if wire.source in inside and wire.target in inside]
-    for kind in ("input", "output"):
-        crossing = [
-            wire
-            for wire in diagram.wires
-            if wire.value
-            and (wire.source in inside, wire.target in inside) == (kind == "output", kind == "input")
-        ]
+    touching = [wire for wire in diagram.wires if wire.source in inside or wire.target in inside]
+    wires = [wire for wire in touching if wire.source in inside and wire.target in inside]
+    entering = [wire for wire in touching if wire.value and wire.source not in inside]
+    leaving = [wire for wire in touching if wire.value and wire.target not in inside]
+    for kind, crossing in (("input", entering), ("output", leaving)):
         stubs = _stubs(crossing, kind, root.id)
         boxes = list(dict.fromkeys(stubs.values()))
         root.children = [*boxes, *root.children] if kind == "input" else [*root.children, *boxes]
@@ -179,10 +176,10 @@ def _within_budget(diagrams: Sequence[Diagram], opened: Frame | None, budget: in
         if not is_large:
             return True
         # One run of ops says no more than the next, and nor does a second Layer with the same ops.
-        if _ops(frames[0]) in examples:
-            return False
-        return only_differences or not (frames[0].kind == "run" or _is_small_leaf(frames[0], total))
+        is_dull = frames[0].kind == "run" or _is_small_leaf(frames[0], total)
+        return (only_differences or not is_dull) and _ops(frames[0]) not in examples
 
+    round_opened = {frame for diagram in diagrams if opened for frame in _way_to(opened.id, diagram.root)}
     is_open: set[Frame] = set()
     waiting = [(-math.inf, next(order), diagram.root) for diagram in diagrams]
     while waiting:
@@ -191,7 +188,7 @@ def _within_budget(diagrams: Sequence[Diagram], opened: Frame | None, budget: in
             group, left = twins[_identity(frame)], list(room)
             for side, twin in group:
                 left[side] -= sum(len(part.children) - 1 for part in _with_arms(twin))
-            is_forced = frame.kind == "panel" or (opened and any(x.id == opened.id for x in frame.walk()))
+            is_forced = frame.kind == "panel" or frame in round_opened
             fits = all(left[side] >= 0 for side, _ in group)
             if not (is_forced or (fits and is_wanted([twin for _, twin in group]))):
                 continue
@@ -203,10 +200,19 @@ def _within_budget(diagrams: Sequence[Diagram], opened: Frame | None, budget: in
     return is_open
 
 
+def _way_to(id: str, frame: Frame) -> list[Frame]:
+    """The frame with this id and those round it, or none."""
+    inner = [found for child in frame.subframes for found in _way_to(id, child)]
+    return [frame, *inner] if inner or frame.id == id else []
+
+
 def _identity(frame: Frame) -> Hashable:
     """A Layer goes by its path, and a repeated one by the least path among its copies."""
-    paths = [node.location.layer.split(".")[: frame.layer.count(".") + 1] for node in nodes_of(frame)]
-    return ".".join(min(paths)) if frame.kind == "layer" and frame.title != "repeated" and paths else frame
+    if frame.kind != "layer" or frame.title == "repeated":
+        return frame
+    layers = {node.location.layer for node in nodes_of(frame)}
+    paths = [layer.split(".")[: frame.layer.count(".") + 1] for layer in layers]
+    return ".".join(min(paths)) if paths else frame
 
 
 def _differs(frame: Frame) -> bool:
@@ -220,7 +226,8 @@ def _is_small_leaf(frame: Frame, total: int) -> bool:
 
 
 def _ops(frame: Frame) -> Hashable:
-    return frozenset((node.name, box.mark) for box in frame.boxes for node in box.nodes[:1]), len(frame.boxes)
+    boxes = frame.boxes
+    return frozenset((box.nodes[0].name, box.mark) for box in boxes if box.nodes), len(boxes)
 
 
 def _summary(frame: Frame) -> Box:

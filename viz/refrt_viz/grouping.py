@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from os.path import commonprefix
 
 from refrt_viz import wording
@@ -120,7 +120,7 @@ class _Repeats:
     def blocks(self, items: list[Item], codes: list[int], start: int, period: int) -> list[list[Item]]:
         """The equal blocks of one length that start here, if there are enough to be worth merging."""
         first, end = items[start : start + period], start + period
-        if codes[end : end + period] != codes[start:end] or any(x.kind in _NEVER_MERGED for x in first):
+        if any(item.kind in _NEVER_MERGED for item in first):
             return []
         blocks, wiring, shared = [first], self.wiring(first), self.sources(first)
         while codes[end : end + period] == codes[start : start + period]:
@@ -182,9 +182,15 @@ _NEVER_MERGED = ("input", "output", "arm", "carried", "merge")
 
 
 def _periods(codes: list[int], start: int) -> Iterator[int]:
-    """The distances to the next few items that equal this one."""
-    ahead = codes[start + 1 : start + 1 + LONGEST_PERIOD]
-    return islice((k for k, code in enumerate(ahead, 1) if code == codes[start]), PERIODS_TRIED)
+    """Lengths of blocks that start here and recur at once. Each ends before one of the next equal items."""
+    end = start
+    for _ in range(PERIODS_TRIED):
+        try:
+            end = codes.index(codes[start], end + 1, start + 1 + LONGEST_PERIOD)
+        except ValueError:
+            return
+        if codes[start:end] == codes[end : 2 * end - start]:
+            yield end - start
 
 
 def _items(block: list[Item]) -> list[Item]:
@@ -198,16 +204,19 @@ def _boxes(block: list[Item]) -> list[Box]:
 def cut_into_runs(frame: Frame) -> None:
     """The last resort, for a long stretch of ops with no Layers and no repeats."""
     if len(frame.children) > MOST_SIBLINGS:
-        groups = groupby(frame.children, lambda item: item.kind if item.kind in _NEVER_MERGED else "op")
-        frame.children = [run for kind, items in groups for run in _runs(list(items), kind, frame.layer)]
+        # A Layer's name says more than a range of numbers, so a few Layers stay outside the runs.
+        has_few_layers = sum(child.kind == "layer" for child in frame.children) <= MOST_RUNS
+        apart = (*_NEVER_MERGED, "layer") if has_few_layers else _NEVER_MERGED
+        groups = groupby(frame.children, lambda item: item.kind if item.kind in apart else "op")
+        length = 10 * math.ceil(len(frame.children) / MOST_RUNS / 10)
+        frame.children = [run for kind, its in groups for run in _runs(list(its), kind, length, frame.layer)]
     for child in frame.subframes:
         cut_into_runs(child)
 
 
-def _runs(items: list[Item], kind: str, layer: str) -> list[Item]:
-    if len(items) <= MOST_RUNS // 2:
+def _runs(items: list[Item], kind: str, length: int, layer: str) -> list[Item]:
+    if kind == "layer" or len(items) <= MOST_RUNS // 2:
         return items
-    length = 10 * math.ceil(len(items) / MOST_RUNS / 10)
     runs: list[Item] = []
     for start in range(0, len(items), length):
         members = items[start : start + length]

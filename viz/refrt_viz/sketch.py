@@ -126,13 +126,13 @@ class Sketch:
         operands = [self.resolved(operand) for operand in node.operands]
         has_no_gradient = self.shows_gradients and all(result.stop_gradient for result in node.results)
         box = self.box(frame, "no_grad" if has_no_gradient else "op", wording.op_name(node), node)
-        box.number, settings = next(self.numbers), list(wording.settings(node).values())
-        if any(map(constant_of, operands)) and not isinstance(node.op, Fused):
-            shown = (
-                constant_text(x) if constant_of(x) else "◆" if x in self.parameters else "·" for x in operands
-            )
+        box.number, settings = next(self.numbers), wording.settings(node)
+        constants = tuple(map(constant_of, operands))
+        numbers = [constant_text(x) if constant else "" for x, constant in zip(operands, constants)]
+        if any(constants) and not isinstance(node.op, Fused):
+            shown = (text or ("◆" if x in self.parameters else "·") for x, text in zip(operands, numbers))
             box.title += wording.shortened(f"({', '.join(shown)})")
-        notes = wording.unusual_settings(node)
+        notes = wording.unusual_settings(node) if settings else []
         notes += [f"priority={node.priority}"] if node.priority else []
         box.rows += [Row("note", line) for line in wording.wrapped(notes)]
         self.feed(box, operands, names_constants=False)
@@ -145,11 +145,11 @@ class Sketch:
         box.rows += results
 
         types = tuple(value.type for value in (*operands, *node.results))
-        box.signature = box.title, tuple(notes), tuple(settings), types, tuple(map(constant_of, operands))
-        arguments = [constant_text(x) if constant_of(x) else self.names[x] for x in operands]
-        call = f"{node.name}({', '.join(arguments + settings)})"
+        box.signature = box.title, tuple(notes), tuple(settings.values()), types, constants
+        arguments = [text or self.names[x] for x, text in zip(operands, numbers)]
+        call = f"{node.name}({', '.join([*arguments, *settings.values()])})"
         text = f"{self.names.use(node.results)} = {call}" if node.results else call
-        box.tooltip = f"{wording.shortened(text, 400)}\n{wording.whereabouts(node)}".strip()
+        box.tooltip = f"{wording.shortened(text, 400)}\n{box.tooltip}".strip()
         return box
 
     def control(self, parent: Frame, node: Node, condition: str) -> tuple[Frame, Box]:
@@ -255,7 +255,8 @@ class Sketch:
                 box.rows.append(
                     Row("note", f"{'from' if box.kind == 'carried' else '='} {constant_text(value)}")
                 )
-        box.rows += wording.parameter_rows(box.parameters + saved_parameters, box.layer)
+        if parameters := box.parameters + saved_parameters:
+            box.rows += wording.parameter_rows(parameters, box.layer)
 
     def wire_kind(self, value: Value) -> str:
         return "no_grad" if self.shows_gradients and value.stop_gradient else "data"

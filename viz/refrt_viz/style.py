@@ -83,7 +83,7 @@ LOOKS = {
     "pylayer": Look(GREEN, GREEN_WASH),
     "kernel": Look(BLUE, WASH),
 }
-SIGNS = {"added": "+ ", "removed": "− ", "changed": "~ ", "": ""}
+SIGNS = {"added": "+ ", "removed": "− ", "changed": "≠ ", "": ""}
 
 
 class Stroke(NamedTuple):

@@ -90,8 +90,8 @@ def draw(
         raise NothingToDraw(f"nothing is in {focus!r}. {_focus_advice(whole)}")
     diagrams = shown.fold(depth)
     heat = None if colour_by is None else Heat(colour_by, colour_label, combine)
-    if heat and colour_by and all(heat.of(box) is None for one in whole.diagrams for box in one.root.boxes):
-        raise ValueError(
+    if heat and colour_by and all(heat.of(x) is None for one in whole.diagrams for x in one.root.walk()):
+        raise NothingToDraw(
             "no node of `colour_by` is in this picture; draw the program that those nodes belong to"
         )
     return Picture(shown.write(diagrams, heat), timeout)

@@ -157,11 +157,19 @@ class _Writer(Emitter):
         numbers = [x for name, x in tensors.items() if (op.function, name) != ("embedding", "x")]
         if not tensors.keys() <= _TENSOR_PARAMETERS or any(x.type.dtype != result.dtype for x in numbers):
             return None
+        if result.dtype == np.float64 and any(_needs_float64(x) for _, x in op.settings):
+            return None
         return COMPOSITES[op.function](self, result, **dict(op.settings), **tensors)
 
 
 _TENSOR_PARAMETERS = {"x", "weight", "bias", "running_mean", "running_var"}
 _KEPT = ("p", "1.data", "1.fetch", "2.yield", "1.assign_out_")
+
+
+def _needs_float64(setting: Any) -> bool:
+    """Most of Paddle's ops hold their settings in float32, which would cost a float64 result its digits."""
+    with np.errstate(over="ignore"):
+        return isinstance(setting, float) and float(np.float32(setting)) != setting
 
 
 def _chosen(values: list[Value], flags: list[bool]) -> list[Value]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from html import escape
 from importlib import resources
 from string import Template
 from typing import NamedTuple
 
-from refrt.ir import Program
+from refrt.ir import Program, Value
 from refrt.ir.collector import collector_paused
 from refrt.jit import Lowered
 from refrt.passes import optimise
@@ -24,6 +26,8 @@ BOXES_IN_FULL, BOXES_IN_BRIEF = 1000, 150
 
 The forward and backward programs get the larger share.
 """
+SHEETS_IN_BATCH = 24
+"""Enough to be worth starting a process for."""
 
 STAGES = {
     "traced": "Running the function on symbolic tensors records each op, and both arms of each branch.",
@@ -52,8 +56,7 @@ def explain(lowered: Lowered, title: str = "", timeout: float = 2 * TIMEOUT) -> 
     if not isinstance(lowered, Lowered):
         raise TypeError(f"explain needs what `.lower(...)` returns, not a {type(lowered).__name__}")
     origins = Origins(lowered)
-    sections = list(_sections(lowered, origins))
-    svgs = iter(render_svg([sheet.source for section in sections for sheet in section.sheets], timeout))
+    sections, svgs = _laid_out(_sections(lowered, origins), timeout)
     files = resources.files(__name__)
     return Template((files / "page.html").read_text("utf-8")).substitute(
         title=escape(title or views.name_of(lowered)),
@@ -64,6 +67,20 @@ def explain(lowered: Lowered, title: str = "", timeout: float = 2 * TIMEOUT) -> 
         tabs=_tabs(sections),
         sections="\n".join(_section(section, svgs, origins) for section in sections),
     )
+
+
+def _laid_out(coming: Iterator[Section], timeout: float) -> tuple[list[Section], Iterator[str]]:
+    """The sections, and the SVG of each sheet. Graphviz works on one batch while the next is being made."""
+    sections, sources, batches = [], [], []
+    with ThreadPoolExecutor() as threads:
+        for section in coming:
+            sections.append(section)
+            sources += [sheet.source for sheet in section.sheets]
+            if len(sources) >= SHEETS_IN_BATCH:
+                batches.append(threads.submit(render_svg, sources, timeout))
+                sources = []
+        batches.append(threads.submit(render_svg, sources, timeout))
+    return sections, itertools.chain(*(batch.result() for batch in batches))
 
 
 def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
@@ -78,24 +95,39 @@ def _sections(lowered: Lowered, origins: Origins) -> Iterator[Section]:
 
 
 def _passes(stages: Mapping[str, Program], origins: Origins) -> Iterator[Section]:
-    printed = {name: str(program) for name, program in stages.items()}
+    outlines = {name: _outline(program) for name, program in stages.items()}
     for before, name in itertools.pairwise(["", *stages]):
         if not before:
             sheets = sheets_of(views.program_view(stages[name], name), BOXES_IN_BRIEF)
-        elif printed[before] == printed[name]:
+        elif outlines[before] == outlines[name]:
             sheets = []
         else:
             view = views.diff_view(stages[before], stages[name], (before, name))
             has_news = any(item.mark for diagram in view.diagrams for item in diagram.root.walk())
             sheets = sheets_of(view, BOXES_IN_BRIEF) if has_news else []
         about = STAGES.get(name, "") + " It changes no op of this program." * (not sheets)
-        text = code.program_block(stages[name], printed[name], origins)
+        text = code.program_block(stages[name], origins)
         yield Section("Passes", name.removeprefix("pylayer_").replace("_", " "), about, sheets, text)
+
+
+def _outline(program: Program) -> list[object]:
+    """Equal for two stages that have the same ops, wired alike. That is far quicker to tell than a diff."""
+    numbers: dict[Value, int] = defaultdict(itertools.count().__next__)
+
+    def described(values: list[Value]) -> list[object]:
+        return [(numbers[value], value.type) for value in values]
+
+    ops = [
+        (node.op, node.priority, described(node.operands + node.results))
+        + tuple(described(inner.arguments + inner.results) for inner in node.regions)
+        for node in program.body.walk()
+    ]
+    return [*ops, described(program.body.arguments + program.results("output"))]
 
 
 def _programs(lowered: Lowered, origins: Origins) -> Iterator[Section]:
     def in_full(name: str, about: str, view: views.View, program: Program) -> Section:
-        text = code.program_block(program, str(program), origins)
+        text = code.program_block(program, origins)
         return Section("Programs", name, about, sheets_of(view, BOXES_IN_FULL), text)
 
     subject = views.name_of(lowered)

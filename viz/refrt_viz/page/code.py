@@ -12,6 +12,7 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
 from refrt.ir import Node, Program, Region
+from refrt.ir.printer import Names, program_lines
 
 if TYPE_CHECKING:
     from refrt_viz.page.origins import Origins
@@ -27,14 +28,14 @@ def python_block(text: str) -> str:
     return f'<div class="code">{"".join(f"<div>{line}</div>" for line in python_lines(text)[:-1])}</div>'
 
 
-def program_block(program: Program, printed: str, origins: Origins) -> str:
-    lines = printed.split("\n")
+def program_block(program: Program, origins: Origins) -> str:
+    nodes = list(_printed_nodes(program.body))
     rows = [
         f"<div {origins.attribute([node] if node else [])}>{escape(line)}</div>"
-        for line, node in islice(zip(lines, _printed_nodes(program.body)), MOST_IR_LINES)
+        for line, node in islice(zip(program_lines(program, Names()), nodes), MOST_IR_LINES)
     ]
-    rest = f"<p>{len(lines) - len(rows):,} more lines. Printing the program gives them all.</p>"
-    return f'<div class="code">{"".join(rows)}</div>' + rest * (len(lines) > len(rows))
+    rest = f"<p>{len(nodes) - len(rows):,} more lines. Printing the program gives them all.</p>"
+    return f'<div class="code">{"".join(rows)}</div>' + rest * (len(nodes) > len(rows))
 
 
 def _printed_nodes(region: Region) -> Iterator[Node | None]:
