@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import linecache
 import os
+import re
 import sys
+import sysconfig
 from types import FrameType
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The demo model lives inside the package, but plays the part of a user's file.
 _USER_FOLDER = os.path.join(PACKAGE_FOLDER, "examples")
 _COMMAND_FOLDER = os.path.join(PACKAGE_FOLDER, "cli")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_NUMERIC_PACKAGE = re.compile(r"[\\/](site|dist)-packages[\\/](numpy|scipy)[\\/]")
 
 
 class Location(NamedTuple):
@@ -32,14 +36,17 @@ class Location(NamedTuple):
         return f"{heading}\n    {self.text}" if self.text else heading
 
 
+@functools.lru_cache(maxsize=4096)
 def is_users(file: str) -> bool:
+    """Any code is, except that of refrt, NumPy, SciPy and the standard library."""
     if file.startswith(PACKAGE_FOLDER):
         return file.startswith(_USER_FOLDER)
-    return file != contextlib.__file__
+    is_standard = file.startswith(("<frozen", _STANDARD_LIBRARY)) and "-packages" not in file
+    return not is_standard and not _NUMERIC_PACKAGE.search(file)
 
 
 def user_location(layer: str = "") -> Location:
-    """The innermost frame of the calling thread that is not refrt's own."""
+    """The innermost frame of the calling thread that is the user's."""
     frame: FrameType | None = sys._getframe(1)
     # Whatever called the command line is none of the user's either.
     while frame is not None and not frame.f_code.co_filename.startswith(_COMMAND_FOLDER):

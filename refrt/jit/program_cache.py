@@ -84,7 +84,9 @@ class ProgramCache:
 
     def _trace(self, function: Any, args: Any, kwargs: Any, declared: Declared, miss: Miss | None) -> Tracing:
         # Ints stay constants unless the function counts them up, because most are sizes or positions.
-        if miss and (miss.kind is float or (miss.kind is int and miss.path in self._counters)):
+        if miss and miss.path in self._counters:  # The guards stopped at the first, but all have moved.
+            self._changes.update(self._counters)
+        elif miss and miss.kind is float:
             self._changes[miss.path] += 1
         varying = frozenset(path for path, count in self._changes.items() if count >= CHANGES_BEFORE_INPUT)
         if varying and self._numbers_can_vary:

@@ -441,3 +441,27 @@ def test_gradient_of_a_new_leaf_comes_out_with_it():
         return x
 
     assert to_static(saliency)(tensor([1.0, 2.0])).grad.tolist() == [2, 4]
+
+
+def test_import_inside_the_function_is_guarded(monkeypatch):
+    def scaled(x):
+        from comparing import POS
+
+        return x * POS[0]
+
+    converted = to_static(scaled)
+    for gain in (2.0, 3.0):
+        monkeypatch.setattr("comparing.POS", [gain])
+        assert converted(tensor([1.0])).tolist() == [gain]
+
+
+def test_counters_that_move_together_become_inputs_together():
+    meter = types.SimpleNamespace(total=0.0, count=0, steps=0)
+
+    @to_static
+    def update(x):
+        meter.total, meter.count, meter.steps = meter.total + x.sum().item(), meter.count + 2, meter.steps + 1
+
+    for _ in range(8):
+        update(tensor([1.0, 2.0]))
+    assert vars(meter) == {"total": 24.0, "count": 16, "steps": 8} and update.get_traced_count() == 3

@@ -590,3 +590,25 @@ def test_index_in_range_inside_a_try(x):
         return paddle.nn.functional.embedding(x.argsort(), x[:, None]), [x, -x][x.argmax() % 2]
     except IndexError:
         return None
+
+
+@agrees(*TRIPS, (POS, 2))
+def test_shapes_with_unknown_sizes_are_compared(x, n):
+    head = x[:n]
+    return (
+        head.shape == x.shape,
+        tuple(head[None].shape) != (1, 2),
+        head.shape == [0, 1],
+        list(range(n)) == [0, 1],
+    )
+
+
+@agrees(*TRIPS)
+def test_list_is_padded_to_a_length(x, n):
+    return list(range(n)) + [-1] * (3 - int(n)), int(n) * (x, -x)
+
+
+@agrees((POS, 3), (NEG, 1))
+def test_axis_of_unknown_size_is_unbound(x, n):
+    steps = paddle.outer(x, x[:n]).unbind(axis=1)
+    return paddle.add_n([step * k for k, step in enumerate(steps)]), float(np.mean([float(x[0]), int(n)]))

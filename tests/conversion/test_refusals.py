@@ -340,3 +340,16 @@ def test_numpy_writes_to_an_array_from_outside(x):
         np.copyto(TABLE, 7)  # here
     finally:
         assert not TABLE.any()
+
+
+@refused("outgrown 64 bits")
+def test_int_overflows(x):
+    code = 1
+    for k in range(x.argmax() + 20):
+        code = code * 31 + k  # here
+    return code
+
+
+@refused("NumPy needs")
+def test_refusal_inside_a_library_names_the_users_line(x):
+    return np.median([x.sum().item(), 1.0])  # here

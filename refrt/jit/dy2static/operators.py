@@ -7,6 +7,7 @@ from refrt.jit.dy2static.flow.branches import and_, both, either, if_, not_, or_
 from refrt.jit.dy2static.flow.loops import for_, while_
 from refrt.jit.dy2static.python.access import (
     get,
+    imported,
     own_class,
     read_cell,
     read_global,

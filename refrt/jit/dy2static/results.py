@@ -17,6 +17,7 @@ from refrt.jit.dy2static.recorder import FullTrace
 from refrt.jit.dy2static.state.contents import SEQUENCES, Contents, contents, install, is_plain_dict, put
 from refrt.jit.dy2static.state.guards import Miss, shares_base
 from refrt.jit.dy2static.state.journal import OVERRIDE
+from refrt.jit.dy2static.state.kinds import same_atom
 from refrt.jit.dy2static.state.markers import UNBOUND
 from refrt.jit.dy2static.state.tracer import suspended
 from refrt.jit.dy2static.values.assemble import Assembler
@@ -33,7 +34,7 @@ class Finisher(Assembler):
         super().__init__(trace, at)
         self.objects: dict[str, int] = {}
         """The guard function's variable for each item of `found`."""
-        self.assigned: list[str] = []
+        self.counters: list[str] = []
         self.roles: tuple[Role, ...] = ()
         self.leaves: list[Leaf] = []
         self.spent = _depending_on(trace)
@@ -155,7 +156,9 @@ class Finisher(Assembler):
             )
         else:
             for key in changed:
-                self.assigned.append(name := guards.entry(owner, key)[1])
+                name, old = guards.entry(owner, key)[1], before.get(key)
+                if type(old) in (int, float) and not same_atom(old, now.get(key)):
+                    self.counters.append(name)
                 new, target = self.expression(now.get(key, UNBOUND), name), self.outsider(owner)
                 is_grad = isinstance(owner, Tensor) and key in ("_grad", "_is_zeroed")
                 statement = f"{constant(put)}({target}, {self.expression(key)}, {new})"

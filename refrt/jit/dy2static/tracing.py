@@ -36,7 +36,7 @@ class Traced(NamedTuple):
     finish: Callable[..., Any]
     """`finish(outputs, objects)` makes the function's writes, and builds its result."""
     counters: frozenset[str]
-    """The paths of the outside entries that the function assigns."""
+    """The paths of the outside numbers that the function changes."""
 
 
 class Tracing(NamedTuple):
@@ -120,7 +120,7 @@ def _run(
     program = remove_dead_code(Program(at.function, body, tuple(roles), finisher.roles))
     getters = [getter for _, getter in trace.inputs]
     check = trace.guards.function(getters[:count], getters[count:], list(finisher.objects))
-    traced = Traced(program, check, finish, frozenset(finisher.assigned))
+    traced = Traced(program, check, finish, frozenset(finisher.counters))
     return Tracing(traced, [tensor for tensor, _ in trace.inputs], finisher.freeze(result))
 
 

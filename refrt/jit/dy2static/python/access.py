@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import importlib
 import sys
 import weakref
 from functools import cached_property, partial
@@ -44,6 +45,10 @@ def read_global(name: str) -> Any:
     if value is UNBOUND and not hasattr(builtins, name):
         raise NameError(f"name {name!r} is not defined")
     return getattr(builtins, name) if value is UNBOUND else read(value, name)
+
+
+def imported(name: str) -> ModuleType:
+    return importlib.import_module(name, sys._getframe(1).f_globals.get("__package__"))
 
 
 def read_cell(getter: Any, name: str) -> Any:

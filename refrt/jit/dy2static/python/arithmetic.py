@@ -15,7 +15,7 @@ from refrt.core.operators import is_natural
 from refrt.jit.dy2static.errors import refusal, refuse
 from refrt.jit.dy2static.flow.branches import casewise, either, is_picked, not_
 from refrt.jit.dy2static.flow.loops import any_true
-from refrt.jit.dy2static.python.list_methods import extend, joined, tuple_of
+from refrt.jit.dy2static.python.list_methods import comprehend, extend, joined, tuple_of
 from refrt.jit.dy2static.state.contents import CONTAINERS
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.kinds import is_atom
@@ -23,7 +23,8 @@ from refrt.jit.dy2static.state.markers import Maybe, Text
 from refrt.jit.dy2static.state.reading import consume, is_grown, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values.number_kinds import after_operator
-from refrt.jit.dy2static.values.protocols import explain_failure, looked_at, special
+from refrt.jit.dy2static.values.protocols import explain_failure, length, looked_at, special
+from refrt.jit.dy2static.values.sequences import counted_range, counted_zip
 
 
 @casewise
@@ -31,8 +32,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
     """`a + b`, `a < b` and the like."""
     if not (isinstance(a, Tensor | int | float) and isinstance(b, Tensor | int | float)):
         a, b = _stretched(a, b), _stretched(b, a)
-        if name == "add" and type(a) is type(b) and (is_grown(a) or is_grown(b)):
-            return joined(a, b) if type(a) is list else tuple_of(joined(a, b))
+        if (result := _on_sequences(name, a, b)) is not NotImplemented:
+            return result
         if _makes_text(name, a, b):
             return Text(getattr(operator, name), a, snapshot(b))
         for method, other in (special(a, f"__{name}__"), b), (special(b, f"__r{name}__"), a):
@@ -46,9 +47,40 @@ def binary(name: str, a: Any, b: Any) -> Any:
         result = getattr(operator, f"__{name}__")(a, b)
     except TypeError as error:
         return explain_failure(error, a, b)
-    if name == "pow" and isinstance(result, Scalar) and result.python_type is float:
-        _require_real_power(a, b, result)
+    if isinstance(result, Scalar) and not result.is_natural:
+        if result.python_type is float and name == "pow":
+            _require_real_power(a, b, result)
+        elif result.python_type is int and name in ("add", "sub", "mul", "pow"):
+            _require_small_int(name, a, b)
     return after_operator(name, result, a, b)
+
+
+def _on_sequences(name: str, a: Any, b: Any) -> Any:
+    """Operators on lists and tuples, where Python would need a length or an item that it cannot have."""
+    if name == "mul" and isinstance(a, Scalar):
+        a, b = b, a
+    if type(a) not in (list, tuple):
+        return NotImplemented
+    if name in ("eq", "ne") and type(b) is type(a) and is_symbolic((a, b)):  # Shapes, mostly.
+        pairs = counted_zip(a, b) if is_grown(a) or is_grown(b) else zip(use(a), use(b))
+        differs = either(length(a) != length(b), lambda: any_true(pairs, lambda pair: not_(_equals(*pair))))
+        return differs if name == "ne" else not_(differs)
+    if name == "add" and type(b) is type(a) and (is_grown(a) or is_grown(b)):
+        result = joined(a, b)
+    elif name == "mul" and isinstance(b, Scalar):
+        result = comprehend(counted_range(b), lambda _: a)
+    else:
+        return NotImplemented
+    return result if type(a) is list else tuple_of(result)
+
+
+def _require_small_int(name: str, a: Any, b: Any) -> None:
+    """Python's ints grow without limit. Sizes and counting never get near ours, so they go unchecked."""
+    is_counting = name in ("add", "sub") and not (isinstance(a, Scalar) and isinstance(b, Scalar))
+    if not is_counting:
+        problem = "This int has outgrown 64 bits, which is all that an int has if a tensor decides it."
+        estimate = getattr(operator, name)(a * 1.0, b)
+        require(abs(estimate) < 2.0**63, refusal(problem, "use a float, or keep it small with `%`"))
 
 
 def _require_real_power(base: Any, exponent: Any, power: Scalar) -> None:

@@ -24,7 +24,7 @@ import numpy as np
 
 from refrt.autograd import PyLayer, PyLayerContext
 from refrt.core import Scalar, Tensor, control
-from refrt.ir.location import is_users
+from refrt.ir.location import PACKAGE_FOLDER
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.flow.branches import casewise, is_picked
 from refrt.jit.dy2static.python import access
@@ -63,7 +63,7 @@ def call(function: Any) -> Function:
     function = settle(function)
     if is_output(function):
         return partial(_output, function)
-    if is_fixed(function) or function is np.prod:
+    if is_fixed(function):
         if function in _ONLY_HOLD:
             return function
         if function in _CALL_BACK:
@@ -73,8 +73,8 @@ def call(function: Any) -> Function:
     if isinstance(function, type):
         return partial(_construct, function)
     if type(function) is FunctionType:
-        if is_fixed(function) and is_users(function.__code__.co_filename):  # NumPy, or the standard library.
-            return partial(_unconverted, function)
+        if is_fixed(function) and not function.__code__.co_filename.startswith(PACKAGE_FOLDER):
+            return partial(_unconverted, function)  # It is NumPy's, or the standard library's.
         converted = convert_function(function)
         return converted if type(converted) is FunctionType else casewise(converted)
     if type(function) is MethodType:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -75,6 +74,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(elementwise, getattr(pointwise, name.upper())) for name in _OPS + _ONLY_IN_MATH},
 }
 """Of floats. `math` and NumPy call them by the same names."""
+_REDUCTIONS: dict[str, Callable[[Any], Any]] = {
+    "prod": math.prod,
+    "sum": sum,
+    "mean": lambda numbers: sum(numbers) / len(numbers),
+}
 _DOMAIN_ERRORS: dict[str, Callable[[Any], Any]] = {
     "sqrt": lambda x: x < 0,
     "log1p": lambda x: x <= -1,
@@ -102,11 +106,11 @@ def _math(name: str, *args: Any) -> Any:
 
 def _numpy(name: str, *args: Any, **kwargs: Any) -> Any:
     """Models use these on sizes, as in `np.sqrt(x.shape[-1])` and `np.prod(x.shape)`."""
-    numbers = use(args[0]) if name == "prod" and args and type(args[0]) in (list, tuple) else args
+    numbers = use(args[0]) if name in _REDUCTIONS and args and type(args[0]) in (list, tuple) else args
     if kwargs or len(args) != 1 or Scalar not in map(type, numbers) or not all(map(is_number, numbers)):
         return call_unconverted(getattr(np, name), *args, **kwargs)
-    if name == "prod":
-        return functools.reduce(partial(binary, "mul"), numbers, 1)
+    if name in _REDUCTIONS:
+        return _REDUCTIONS[name](numbers)
     keeps_ints = name in ("floor", "ceil", "trunc") and getattr(np, name)(1).dtype.kind == "i"
     return args[0] if keeps_ints and args[0].python_type is int else _FUNCTIONS[name](_number(float, *args))
 
@@ -118,5 +122,5 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     pow: lambda a, b, *modulus: pow(a, b, *modulus) if modulus else binary("pow", a, b),
     divmod: lambda a, b: (binary("floordiv", a, b), binary("mod", a, b)),
     **{getattr(math, name): partial(_math, name) for name in (*_FUNCTIONS, "pow")},
-    **{getattr(np, name): partial(_numpy, name) for name in {*_FUNCTIONS, "prod"} - {*_ONLY_IN_MATH}},
+    **{getattr(np, name): partial(_numpy, name) for name in {*_FUNCTIONS, *_REDUCTIONS} - {*_ONLY_IN_MATH}},
 }

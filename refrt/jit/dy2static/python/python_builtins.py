@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from typing import Any
@@ -17,13 +18,16 @@ from refrt.jit.dy2static.python.list_methods import joined, tuple_of
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Maybe, Text
-from refrt.jit.dy2static.state.reading import is_symbolic, settle, snapshot, use
+from refrt.jit.dy2static.state.reading import is_grown, is_symbolic, settle, snapshot, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values import protocols, sequences
+from refrt.jit.dy2static.values.functions import call_unconverted
 from refrt.jit.dy2static.values.number_kinds import KINDS, varying_kind, widest_kind
 from refrt.jit.dy2static.values.protocols import iterable, special
 from refrt.jit.dy2static.values.sequences import is_counted
 from refrt.jit.dy2static.values.tensor_list import TensorList
+from refrt.tensor import add_n, unbind, unstack
+from refrt.tensor.sizes import existing_axis
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     len: protocols.length,
@@ -89,6 +93,25 @@ def _sum(_: Any, items: Any, start: Any = 0) -> Any:
 
     for_(items, add)
     return start
+
+
+@replaces(unbind, unstack)
+def _unbind(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Along an axis of unknown size, the pieces are a list of run-time length."""
+    given = inspect.signature(function).bind(*map(settle, args), **kwargs).arguments
+    x, axis = next(iter(given.values())), given.get("axis", 0)
+    is_unknown = (
+        isinstance(x, Tensor) and x.type.shape[existing_axis(axis, x)] is None and not given.get("num")
+    )
+    return joined(x.moveaxis(axis, 0)) if is_unknown else call_unconverted(function, *args, **kwargs)
+
+
+@replaces(add_n)
+def _add_n(_: Any, inputs: Any) -> Any:
+    if not is_grown(inputs):
+        return call_unconverted(add_n, inputs)
+    stacked = TensorList(inputs).joined(0, stack=True)
+    return stacked.sum(0, stacked.dtype)
 
 
 @replaces(any, all)

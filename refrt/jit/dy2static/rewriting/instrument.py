@@ -116,6 +116,12 @@ class Instrumenter(syntax.ScopeTransformer):
         self.declarations.append(announcement)
         return [node, generated(ast.Expr(announcement), node)]
 
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        """It reads a module's attributes. Reading them again is what guards them."""
+        module = runtime_call("imported", node, ast.Constant("." * node.level + (node.module or "")))
+        reads = (runtime_call("get", node, module, ast.Constant(alias.name)) for alias in node.names)
+        return [node, *(generated(ast.Expr(read), node) for read in reads)]
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         if is_generated(node):
             return node

@@ -11,7 +11,6 @@ import logging
 import os
 import pathlib
 import re
-import sysconfig
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
@@ -24,7 +23,16 @@ _ATOMS = (
     type(None), int, float, complex, str, bytes, type(...), range, Enum, np.dtype, np.generic, frozenset,
     pathlib.PurePath, re.Pattern, decimal.Decimal, fractions.Fraction, datetime.date, datetime.timedelta,
 )  # fmt: skip
-_FIXED = (ModuleType, type, np.ufunc, MethodDescriptorType, WrapperDescriptorType, logging.Logger, io.IOBase)
+_FIXED = (
+    ModuleType,
+    type,
+    np.ufunc,
+    type(np.sum),
+    MethodDescriptorType,
+    WrapperDescriptorType,
+    logging.Logger,
+    io.IOBase,
+)
 
 IGNORED_FILES: set[str] = set()
 """Files and folders of the modules that were given to `ignore_module`."""
@@ -64,8 +72,6 @@ _STATEFUL = tuple(os.path.join(PACKAGE_FOLDER, folder) for folder in ("nn", "opt
 _STATELESS = tuple(
     os.path.join(PACKAGE_FOLDER, "nn", part) for part in ("functional", "initializer", "parameters")
 )
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_NUMERIC_PACKAGE = re.compile(r"[\\/](site|dist)-packages[\\/](numpy|scipy)[\\/]")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -74,10 +80,7 @@ def is_convertible_file(file: str) -> bool:
 
     The rest of refrt, NumPy and the standard library only look at their arguments, and run as they are.
     """
-    if not is_users(file):
-        return file.startswith(_STATEFUL) and not file.startswith(_STATELESS)
-    is_standard = file.startswith(("<frozen", _STANDARD_LIBRARY)) and "-packages" not in file
-    return not is_standard and not _NUMERIC_PACKAGE.search(file)
+    return is_users(file) or (file.startswith(_STATEFUL) and not file.startswith(_STATELESS))
 
 
 def is_users_function(x: Any) -> bool:
