@@ -41,20 +41,21 @@ from refrt.tensor.publishing import missing_names as _missing_names
 if _typing.TYPE_CHECKING:
     from refrt import jit, static
     from refrt.formats import load, save
+    from refrt.static.program import enable_static
 
 dtype = _np.dtype
 bool, uint8, int8, int16, int32, int64, float16, float32, float64 = map(dtype, _dtypes.NAMES)
 
 # The converter and the file formats are most of the code. They load when first named.
 _LATE_MODULES = ("formats", "jit", "passes", "runtime", "static")
-_LATE_FUNCTIONS = ("load", "save")
+_LATE_FUNCTIONS = {"load": "formats", "save": "formats", "enable_static": "static.program"}
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name in _LATE_MODULES:
         return _importlib.import_module(f"refrt.{name}")
     if name in _LATE_FUNCTIONS:
-        return getattr(_importlib.import_module("refrt.formats"), name)
+        return getattr(_importlib.import_module(f"refrt.{_LATE_FUNCTIONS[name]}"), name)
     if name == "__version__":
         return _importlib.import_module("importlib.metadata").version(__name__)
     return _missing_names(__name__)(name)

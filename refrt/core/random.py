@@ -14,6 +14,7 @@ import numpy as np
 from refrt.core.dispatch import apply, constant
 from refrt.core.dtypes import DType
 from refrt.core.mutation import assign
+from refrt.core.static_mode import at_once
 from refrt.core.tensor import Size, Tensor
 from refrt.ir import INT64
 from refrt.ops import split_sizes
@@ -27,18 +28,20 @@ def seed(seed: int) -> None:
     if not hasattr(seed, "__int__"):
         raise TypeError(f"a seed must be an int, not {type(seed).__name__}")
     # Spread the seeds out, or the second draw of seed 0 would be the first of seed 1.
-    assign(KEY, constant(int(seed) * 0x2545F4914F6CDD1D % 2**62, INT64))
+    set_rng_state([int(seed) * 0x2545F4914F6CDD1D % 2**62])
 
 
 def get_rng_state(device: object = None) -> list[int]:
     """All devices share one state."""
-    return [int(KEY)]
+    with at_once():
+        return [int(KEY)]
 
 
 def set_rng_state(state_list: Sequence[int], device: object = None) -> None:
     if len(state_list) != 1 or not isinstance(state_list[0], int):
         raise ValueError("set_rng_state() takes what get_rng_state() returned")
-    assign(KEY, constant(state_list[0], INT64))
+    with at_once():
+        assign(KEY, constant(state_list[0], INT64))
 
 
 def uniform(shape: Sequence[Size], dtype: DType) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,8 @@ class ThreadState(threading.local):
         self.priority = 0
         self.trace: Recorder | None = None
         """While this is set, ops are recorded and not computed."""
+        self.program: Any = None
+        """In static-graph mode, the `static.Program` that owns the trace."""
         # Paddle gives NaN and infinity without a warning. NumPy keeps its error mode in a context
         # variable, and running in a saved context is far cheaper than entering `errstate` per op.
         with np.errstate(all="ignore"):

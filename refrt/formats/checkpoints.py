@@ -14,10 +14,12 @@ import numpy as np
 from refrt.core import Tensor, devices
 from refrt.core.dtypes import SUPPORTED
 from refrt.core.settings import settings
+from refrt.core.static_mode import at_once
 from refrt.formats.errors import blamed_on
 from refrt.formats.loading import StrPath
 from refrt.formats.storing import replace_files
 from refrt.formats.unpickling import ARRAY_KINDS, mapped, unpickle
+from refrt.ir import Value
 
 NAMES = "StructuredToParameterName@@"
 """In a state dict, the entry that gives each key's tensor name."""
@@ -73,7 +75,10 @@ def _leaves(x: Any) -> Iterator[Any]:
 
 
 def _array_of(tensor: Tensor) -> np.ndarray:
-    return np.asarray(devices.to_host(tensor._current()._data), order="C")
+    if type(tensor._data) is Value:
+        raise TypeError("a variable of a program has no numbers to save")
+    with at_once():
+        return np.asarray(devices.to_host(tensor._current()._data), order="C")
 
 
 def _plain(x: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from refrt import tensor
 from refrt.core import Tensor
+from refrt.core.static_mode import at_once
 from refrt.tensor.publishing import missing_names
 from refrt.tensor.sizes import one_of, require_numbers
 
@@ -17,7 +18,8 @@ class Initializer:
         raise NotImplementedError
 
     def __call__(self, param: Tensor, block: Any = None) -> None:
-        param.set_value(self.values(param.shape, param.dtype))
+        with at_once():
+            param.set_value(self.values(param.shape, param.dtype))
 
 
 class Constant(Initializer):
@@ -30,7 +32,8 @@ class Constant(Initializer):
 
 class Assign(Initializer):
     def __init__(self, value: Any, name: str | None = None) -> None:
-        self.value = tensor.to_tensor(value)
+        with at_once():
+            self.value = tensor.to_tensor(value)
 
     def values(self, shape: list[int], dtype: Any) -> Tensor:
         return self.value.reshape(shape).cast(dtype)

@@ -11,6 +11,7 @@ from typing import Any
 from refrt import tensor
 from refrt.core import Parameter
 from refrt.core.dtypes import as_dtype
+from refrt.core.static_mode import at_once
 from refrt.nn.initializer import GLOBAL_INITIALIZERS, Constant, Initializer, XavierUniform
 
 _counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
@@ -65,11 +66,12 @@ def new_parameter(
         return None
     attr = _as_attr(attr)
     name = attr.name or unique_name(f"{owner}.{'b' if is_bias else 'w'}")
-    parameter: Any = Parameter(tensor.zeros(shape, as_dtype(dtype)), name, attr.trainable)
     initializer = attr.initializer or GLOBAL_INITIALIZERS["bias" if is_bias else "weight"] or default
     if initializer is not None and not callable(initializer):
         raise TypeError(f"expected an initializer such as nn.initializer.Normal(), not {initializer!r}")
-    (initializer or (Constant() if is_bias else XavierUniform()))(parameter)
+    with at_once():
+        parameter: Any = Parameter(tensor.zeros(shape, as_dtype(dtype)), name, attr.trainable)
+        (initializer or (Constant() if is_bias else XavierUniform()))(parameter)
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
     return parameter

@@ -9,6 +9,7 @@ from typing import Any
 from refrt import tensor
 from refrt.core import Parameter, Tensor
 from refrt.core.grad_mode import GradMode
+from refrt.core.static_mode import at_once
 from refrt.nn import functional as F
 from refrt.nn.initializer import Normal
 from refrt.nn.layer.base import Layer
@@ -51,7 +52,9 @@ class _WeightNorm:
 def weight_norm(layer: Layer, name: str = "weight", dim: int | None = 0) -> Layer:
     hook, weight = _WeightNorm(name, dim), _taken_from(layer, name)
     layer.add_parameter(name + "_v", weight)
-    layer.add_parameter(name + "_g", Parameter(hook.lengths(weight), weight.name + "_g", weight.trainable))
+    with at_once():
+        lengths = Parameter(hook.lengths(weight), weight.name + "_g", weight.trainable)
+    layer.add_parameter(name + "_g", lengths)
     layer.register_forward_pre_hook(hook)
     hook(layer, None)
     return layer
@@ -103,7 +106,8 @@ def spectral_norm(
     weight = _taken_from(layer, name)
     layer.add_parameter(name + "_orig", weight)
     for end, size in zip(("_u", "_v"), _as_rows(weight, dim).shape):
-        layer.register_buffer(name + end, F.normalize(tensor.randn([size], weight.dtype), 2, 0, eps))
+        with at_once():
+            layer.register_buffer(name + end, F.normalize(tensor.randn([size], weight.dtype), 2, 0, eps))
     setattr(layer, name, weight * 1)
     layer.register_forward_pre_hook(_SpectralNorm(name, n_power_iterations, eps, dim))
     return layer

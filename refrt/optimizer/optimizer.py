@@ -12,9 +12,10 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from refrt import tensor
-from refrt.core import Tensor
+from refrt.core import Tensor, state
 from refrt.core.control import is_tracing
 from refrt.core.grad_mode import GradMode
+from refrt.core.static_mode import at_once, in_static_mode
 from refrt.nn.clip import ClipRule
 from refrt.optimizer.lr import LRScheduler
 from refrt.regularizer import L2Decay
@@ -44,6 +45,7 @@ class Optimizer:
         weight_decay: Any = None, grad_clip: ClipRule | None = None, name: str | None = None, **settings: Any,
     ) -> None:  # fmt: skip
         """`parameters` may be dicts, each with `params`, a factor `learning_rate` and its own settings."""
+        parameters = [] if parameters is None and in_static_mode() else parameters  # `minimize` finds them.
         if not isinstance(parameters, Iterable) or isinstance(parameters, Tensor | Mapping):
             raise TypeError("an optimizer needs a list of `parameters`, such as model.parameters()")
         if not isinstance(learning_rate, LRScheduler | float | int):
@@ -53,13 +55,17 @@ class Optimizer:
         self._learning_rate = (
             learning_rate if isinstance(learning_rate, LRScheduler) else float(learning_rate)
         )
-        listed, defaults = list(parameters), settings | {"weight_decay": weight_decay, "grad_clip": grad_clip}
+        self._defaults = settings | {"weight_decay": weight_decay, "grad_clip": grad_clip}
+        self._set_parameters(list(parameters))
+
+    def _set_parameters(self, listed: list[Any]) -> None:
         groups = (
             listed
             if listed and isinstance(listed[0], Mapping)
             else [{"params": listed, "learning_rate": None}]
         )
-        self._groups = [self._group(defaults, **group) for group in groups]
+        with at_once():
+            self._groups = [self._group(self._defaults, **group) for group in groups]
         self._parameter_list = [slot.parameter for group in self._groups for slot in group.slots]
         if len(set(map(id, self._parameter_list))) < len(self._parameter_list):
             raise ValueError("a parameter is in more than one group")
@@ -103,6 +109,8 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient. After a compiled backward pass, this is compiled too."""
+        if in_static_mode():
+            raise RuntimeError("in static-graph mode, call `minimize(loss)` once instead of `step()`")
         if is_tracing() or not (self._has_compiled_gradients() and _updates().try_converted_step(self)):
             self._step()
 
@@ -118,7 +126,7 @@ class Optimizer:
     def _step_group(self, group: Any, rate: float) -> None:
         rule, slots = group.grad_clip, [slot for slot in group.slots if not slot.parameter.stop_gradient]
         survey = None if rule is None else rule.survey([slot.parameter for slot in slots if slot.is_clipped])
-        for parameter, state, rate_factor, penalty, is_clipped in slots:
+        for parameter, own_state, rate_factor, penalty, is_clipped in slots:
             if parameter.grad is None:
                 continue
             gradient = parameter.grad
@@ -126,11 +134,15 @@ class Optimizer:
                 gradient = rule.clipped(gradient, survey)
             if penalty is not None:
                 gradient = gradient + penalty(parameter)
-            self._update(parameter, gradient, rate if rate_factor == 1 else rate * rate_factor, state, group)
+            own_rate = rate if rate_factor == 1 else rate * rate_factor
+            self._update(parameter, gradient, own_rate, own_state, group)
 
     def minimize(self, loss: Tensor) -> None:
-        """As in Paddle's eager mode, this is `step`: call `loss.backward()` first."""
-        self.step()
+        """In eager mode this is `step`: call `loss.backward()` first. A static program does both per run."""
+        if in_static_mode():
+            state.program.minimize(self, loss)
+        else:
+            self.step()
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """As in Paddle, the gradients become zeros, unless `set_to_zero` is False."""
@@ -164,18 +176,23 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """With Paddle's keys and shapes. As in Paddle, it has no tensors before the first step."""
-        own, state = self._tensors(), dict[str, Any]()
-        if not all(own[key].equal_all(x) for key, x in self._tensors(fresh=True).items()):
-            state = {key: x.reshape([1]) if key.endswith("_pow_acc_0") else x for key, x in own.items()}
+        own, saved = self._tensors(), dict[str, Any]()
+        with at_once():
+            if not all(own[key].equal_all(x) for key, x in self._tensors(fresh=True).items()):
+                saved = {key: x.reshape([1]) if key.endswith("_pow_acc_0") else x for key, x in own.items()}
         if isinstance(self._learning_rate, LRScheduler):
-            state["LR_Scheduler"] = self._learning_rate.state_dict()
-        return state
+            saved["LR_Scheduler"] = self._learning_rate.state_dict()
+        return saved
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Paddle saves nothing for a parameter that never had a gradient, so an absent key starts afresh.
 
         If a key is unknown or a value does not fit, nothing changes.
         """
+        with at_once():
+            self._set_state(state_dict)
+
+    def _set_state(self, state_dict: Mapping[str, Any]) -> None:
         own, given = self._tensors(), self._tensors(fresh=True)
         for key, value in state_dict.items():
             if key in own:

@@ -6,6 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from refrt.core import Parameter, Size, Tensor, assign, constant, devices, state
 from refrt.core.dtypes import NAMES, as_dtype
 from refrt.core.grad_mode import GradMode
 from refrt.core.operators import cast
+from refrt.core.static_mode import at_once
+from refrt.ir import Value
 from refrt.ops.marks import DETACH
 from refrt.tensor import creation, random, shaping, subscript
 from refrt.tensor.places import Place, moved, place_of
@@ -125,9 +128,9 @@ class Methods:
 
     def set_value(self: Any, value: Any) -> None:
         """Replace the numbers. No gradient passes, and the shape and dtype must stay."""
-        new = creation.to_tensor(value, None if hasattr(value, "dtype") else self.dtype)
-        require_shape(new.shape, self.shape, "the new value")
-        with GradMode(False):
+        with _at_once_if_known(self, value), GradMode(False):
+            new = creation.to_tensor(value, None if hasattr(value, "dtype") else self.dtype)
+            require_shape(new.shape, self.shape, "the new value")
             assign(self, Tensor(devices.dense(new._current()._data)))
 
     def copy_(self: Any, other: Tensor, blocking: bool = True) -> Tensor:
@@ -187,7 +190,9 @@ class Methods:
     def __deepcopy__(self: Any, memo: dict[int, Any]) -> Tensor:
         """Values never change, so a new handle is a full copy."""
         name = f"{self.name}_deepcopy_{next(_copies)}"
-        return _rebuilt(type(self), self.detach().clone(), self.stop_gradient, _labels(self) | {"name": name})
+        with _at_once_if_known(self):
+            copy = self.detach().clone()
+            return _rebuilt(type(self), copy, self.stop_gradient, _labels(self) | {"name": name})
 
     def __copy__(self: Any) -> Tensor:
         return self.clone()
@@ -211,6 +216,12 @@ class Methods:
             f"shape={self.shape}, dtype={self.dtype}, place={self.place}, stop_gradient={self.stop_gradient}"
         )
         return f"{heading}Tensor({facts},\n       {numbers})"
+
+
+def _at_once_if_known(*values: Any) -> AbstractContextManager[None]:
+    """In static-graph mode, only what depends on a variable has to wait for a run."""
+    is_known = not any(isinstance(x, Tensor) and type(x._data) is Value for x in values)
+    return at_once() if is_known else nullcontext()
 
 
 def _refill(x: Tensor, new: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from refrt.core import Scalar, Tensor
+from refrt.core import Scalar, Tensor, state
 from refrt.core.dtypes import NAMES, as_dtype
+from refrt.core.static_mode import in_static_mode
 from refrt.tensor.creation import to_tensor
 from refrt.tensor.methods import PRINT_OPTIONS
 from refrt.tensor.sizes import one_of
@@ -60,8 +61,10 @@ def tolist(x: Tensor) -> Any:
 
 def in_dynamic_mode() -> bool:
     """True in converted code too, which must take the path that eager code takes."""
-    return True
+    return not in_static_mode()
 
 
 def disable_static() -> None:
-    """Switch to eager mode, which is the only one: programs come from `to_static`."""
+    """Switch back to eager mode."""
+    if in_static_mode():
+        state.program = state.trace = None

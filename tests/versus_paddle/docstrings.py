@@ -2,6 +2,7 @@
 
 An example agrees if it leaves the same tensors in its variables. Random inputs and parameters are replaced
 by fixed ones; of what is still random (two runs on Paddle differ), only dtype and shape are compared.
+In static-graph mode variables have no numbers, so there the arrays that the example fetches are compared.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ import numpy as np
 from versus_paddle.sides import arrays, described, difference, noise, run_on
 from versus_paddle.signatures import OWNERS, exported, find
 
+MORE_OWNERS = "Tensor", "autograd", "device", "distributed", "framework", "jit", "static", "static.nn"
 NEEDS_THE_OUTSIDE = re.compile(r"vision\.datasets|download|pretrained|https?:|distributed|\+SKIP|\+REQUIRES")
 
 
@@ -62,14 +64,17 @@ def results(paddle, code_by_name, seed):
         paddle.seed(seed)
         np.random.seed(0)
         restore, variables = fix_random_inputs(paddle), {"__name__": "example"}
+        if is_static := "enable_static" in code:  # Its parameters are not made by a Layer.
+            paddle.nn.initializer.set_global_initializer(*[paddle.nn.initializer.Constant(0.1)] * 2)
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 exec(code, variables)
-            found[name] = arrays(paddle, {key: x for key, x in variables.items() if key[0] != "_"})
+            named = {key: x for key, x in variables.items() if key[0] != "_"}
+            found[name] = arrays(paddle, named, kind=np.ndarray if is_static else None)
         except Exception as error:
             found[name] = described(error)
         restore()
-        getattr(paddle, "disable_static", int)()
+        paddle.disable_static()
         paddle.set_default_dtype("float32")
         paddle.set_grad_enabled(True)
         paddle.nn.initializer.set_global_initializer(None)
@@ -80,6 +85,15 @@ def twice(paddle, code):
     return code, results(paddle, code, 1), results(paddle, code, 2)
 
 
+def with_other_masks(paddle, code):
+    """Paddle's dropout masks come from the fixed `uniform`, so only refrt shows what is random there.
+
+    A small mask often comes up twice in a row, so it takes several draws.
+    """
+    dropping = {name: text for name, text in code.items() if "dropout" in name.lower()}
+    return results(paddle, code, 1), *(results(paddle, dropping, seed) for seed in range(2, 10))
+
+
 def varying(first, second):
     if isinstance(first, str) or isinstance(second, str):
         return set()
@@ -87,14 +101,14 @@ def varying(first, second):
 
 
 def compare(pattern=""):
-    paths = [path for path in exported([*OWNERS, "Tensor"]) if re.search(pattern, path)]
+    paths = [path for path in exported([*OWNERS, *MORE_OWNERS]) if re.search(pattern, path)]
     code, expected, again = run_on("paddle", twice, run_on("paddle", examples, paths))
     code = {name: text for name, text in code.items() if not isinstance(expected[name], str)}
-    _, got, got_again = run_on("refrt", twice, code)
+    got, *other_draws = run_on("refrt", with_other_masks, code)
     report = {}
     for name in code:
         random = varying(expected[name], again[name])
-        if "dropout" in name.lower():  # Paddle's masks come from `uniform`, which has been fixed.
-            random |= varying(got[name], got_again[name])
+        for other in other_draws:
+            random |= varying(got[name], other.get(name, got[name]))
         report[name] = difference(got[name], expected[name], random)
     return report

@@ -42,10 +42,10 @@ def noise(shape, label=""):
     return np.random.RandomState(zlib.crc32(repr((list(shape), label)).encode())).standard_normal(list(shape))
 
 
-def arrays(paddle, value, path=""):
-    """The tensors inside `value`, by path."""
-    if isinstance(value, paddle.Tensor):
-        return {path: value.numpy()}
+def arrays(paddle, value, path="", kind=None):
+    """The tensors inside `value`, or the things of another kind, by path."""
+    if isinstance(value, kind or paddle.Tensor):
+        return {path: value if kind else value.numpy()}
     items = (
         value.items()
         if isinstance(value, dict)
@@ -54,7 +54,9 @@ def arrays(paddle, value, path=""):
         else ()
     )
     return {
-        key: array for name, item in items for key, array in arrays(paddle, item, f"{path}.{name}").items()
+        key: array
+        for name, item in items
+        for key, array in arrays(paddle, item, f"{path}.{name}", kind).items()
     }
 
 

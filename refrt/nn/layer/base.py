@@ -15,6 +15,7 @@ from refrt import tensor
 from refrt.core import Parameter, Tensor
 from refrt.core.control import in_layer
 from refrt.core.dtypes import get_default_dtype
+from refrt.core.static_mode import at_once
 from refrt.nn.parameters import new_parameter, unique_name
 from refrt.tensor.places import convert_in_place
 
@@ -266,9 +267,8 @@ class Layer:
                 f"a state dict is a dict, as from `load(path)`, not a {type(state_dict).__name__}"
             )
         own = {key if use_structured_name else x.name: x for key, x in self.state_dict().items()}
-        given = {
-            key: tensor.to_tensor(state_dict[key], x.dtype) for key, x in own.items() if key in state_dict
-        }
+        with at_once():
+            given = {k: tensor.to_tensor(state_dict[k], x.dtype) for k, x in own.items() if k in state_dict}
         for key, value in given.items():
             if value.shape != own[key].shape:
                 raise ValueError(f"`{key}` has shape {own[key].shape}, but the state dict has {value.shape}")

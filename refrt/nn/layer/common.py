@@ -6,6 +6,7 @@ from typing import Any
 
 from refrt.core import Tensor
 from refrt.core.grad_mode import GradMode
+from refrt.core.static_mode import at_once
 from refrt.nn import functional as F
 from refrt.nn.initializer import Constant
 from refrt.nn.layer.base import Layer
@@ -76,7 +77,7 @@ class Embedding(Layer):
         self._settings = padding_idx, max_norm, norm_type
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if padding_idx is not None:
-            with GradMode(False):
+            with at_once(), GradMode(False):
                 self.weight[padding_idx] = 0
 
     def forward(self, x: Tensor) -> Tensor:
