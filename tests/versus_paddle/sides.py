@@ -29,7 +29,8 @@ def run_on(framework, job, *args):
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "job.pickle")
         file.write_bytes(pickle.dumps((job, args)))
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "OMP_NUM_THREADS": "1"}
+        paths = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1"}
         command = [sys.executable, "-m", __name__, framework, str(file)]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if done.returncode:
