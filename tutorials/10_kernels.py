@@ -92,6 +92,7 @@ show(draw(fused), "fused")
 """
 Once the sizes are known, [`make_plan`](../refrt/runtime/capture/planner.py) describes each kernel, and a
 backend writes it out. The CPU's takes a range of elements, so that threads can share the work.
+`interleave()` computes nothing: it asks the compiler to work on several vectors of elements at a time.
 """
 
 # %%

@@ -224,7 +224,7 @@ def ranked(rows, scores):
 @exercise(ranked)
 def check(ranked):
     static = to_static(ranked)
-    results = [static([small, large], scores).tolist() for scores in (small, -small)]
+    results = [static([small, large], scores).tolist() for scores in (+small, -small)]
     assert results == [[[1, 2], [10, 20]], [[10, 20], [1, 2]]] and static.get_traced_count() == 1
 
 

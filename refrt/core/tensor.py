@@ -232,7 +232,7 @@ class Tensor:
         return array.item()
 
     def __bool__(self) -> bool:
-        remedy = "use `if` or `while`, in a function that has its source and is not marked `not_to_static`"
+        remedy = "use tensor operations, or an `if` in a function that has source and is not `not_to_static`"
         return bool(self._number("This test runs in Python and", remedy))
 
     def __int__(self) -> int:

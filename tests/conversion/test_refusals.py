@@ -353,3 +353,8 @@ def test_int_overflows(x):
 @refused("NumPy needs")
 def test_refusal_inside_a_library_names_the_users_line(x):
     return np.median([x.sum().item(), 1.0])  # here
+
+
+@refused("The length of this list is not known")
+def test_list_of_run_time_length_is_a_shape(x):
+    return x.reshape([1] * int(x.argmax()) + [-1])  # here

@@ -189,8 +189,9 @@ class Guards:
         if cls not in self._absent:
             self._absent[cls] = set()
             members, names = self.code.constant(vars(cls)), self.code.constant(self._absent[cls])
+            count = self.code.constant(len(vars(cls)))
             self.require(
-                f"len({members}) == {len(vars(cls))} or {names}.isdisjoint({members})",
+                f"len({members}) == {count} or {names}.isdisjoint({members})",
                 Miss(cls.__name__, "without new members"),
             )
         self._absent[cls].add(name)

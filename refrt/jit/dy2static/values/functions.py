@@ -59,14 +59,21 @@ def call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Its tensor ops are recorded all the same, but its reads and writes cannot be followed one by one."""
     require_repeatable(function)
     module = getattr(function, "__module__", None) or ""
+    may_join_lists = module.startswith("refrt.") and not isinstance(function, type)
 
     def prepared(x: Any) -> Any:
         if isinstance(x, Tensor):
             return x
-        return TensorList(x) if module.startswith("refrt.") and is_grown(x) else expose(x)
+        return TensorList(x) if may_join_lists and is_grown(x) else expose(x)
 
-    with _noticing_array_writes([getattr(function, "__self__", None), *args, *kwargs.values()]):
-        return function(*map(prepared, args), **{key: prepared(x) for key, x in kwargs.items()})
+    given = [*args, *kwargs.values()]
+    with _noticing_array_writes([getattr(function, "__self__", None), *given]):
+        try:
+            return function(*map(prepared, args), **{key: prepared(x) for key, x in kwargs.items()})
+        except (TypeError, AttributeError):
+            for x in filter(is_grown, given):
+                use(x)  # The function needs a real list, so this refuses.
+            raise
 
 
 @contextlib.contextmanager
