@@ -109,10 +109,10 @@ class NestSource(Source):
             axes = frozenset[int]().union(*(self.axes[source] for source in step.inputs))
             if isinstance(step, Access):
                 axes |= {axis for axis, stride in enumerate(step.view.strides) if stride}
+            if isinstance(step, Fold):  # Each job has its own running value, even of a broadcast.
+                axes = frozenset(range(len(nest.kept)))
             if isinstance(step, Scan) or (isinstance(step, Store) and len(step.inputs) > 1):
                 axes |= folded
-            elif isinstance(step, Fold):
-                axes = frozenset(range(len(nest.kept)))
             self.axes[step] = axes
         self._folded = folded
 

@@ -124,3 +124,9 @@ def test_the_first_few_are_picked_without_sorting(axis, count, descending):
     x[2, 3] = x[2, 40] = x[7, 3] = np.nan
     check(first, x)
     assert all(getattr(launch.kernel, "name", "") != "argsort" for launch in plan_of(first, x).launches)
+
+
+@pytest.mark.parametrize("scan", [reductions.CumSum, reductions.CumProd])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 1), (1, 6)])
+def test_a_scan_of_a_broadcast(scan, shape):
+    check(lambda x: tuple(scan(axis)(layout.Expand((5, 6))(x)) for axis in (0, 1)), normal(*shape))
