@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
-from refrt.core.thread import state
+from refrt.core.thread import state, suspended
 
 _NOTHING_TO_DO = nullcontext()
 
@@ -20,11 +22,11 @@ def at_once() -> AbstractContextManager[None]:
     return suspended() if in_static_mode() else _NOTHING_TO_DO
 
 
-@contextmanager
-def suspended() -> Iterator[None]:
-    """Look at real tensors for a moment."""
-    trace, state.trace = state.trace, None
-    try:
-        yield
-    finally:
-        state.trace = trace
+def each_at_once(items: Iterator[Any]) -> Iterator[Any]:
+    """`at_once` for the making of each item, and not for the loop that takes them."""
+    while True:
+        with at_once():
+            found = list(itertools.islice(items, 1))
+        if not found:
+            return
+        yield found[0]

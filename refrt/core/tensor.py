@@ -18,6 +18,7 @@ import numpy as np
 
 from refrt.core import devices
 from refrt.core.settings import settings
+from refrt.core.static_mode import in_static_mode
 from refrt.core.tape import HookHandle, Track
 from refrt.core.thread import state
 from refrt.ir import TensorType, Value
@@ -200,6 +201,8 @@ class Tensor:
 
     def _host(self, what: str, remedy: str) -> np.ndarray:
         """The numbers, for Python to look at. A trace does not have them."""
+        if in_static_mode():
+            remedy = "fetch it with `Executor.run`, or move the code that branches or loops into `to_static`"
         if state.trace is not None:
             state.trace.refuse(
                 f"{what} needs a tensor's value, which is not known until the program runs.", remedy

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,3 +30,13 @@ class ThreadState(threading.local):
 
 
 state = ThreadState()
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Set the trace aside, to look at real tensors for a moment."""
+    trace, state.trace = state.trace, None
+    try:
+        yield
+    finally:
+        state.trace = trace

@@ -11,6 +11,7 @@ import numpy as np
 
 from refrt import tensor
 from refrt.core import Tensor
+from refrt.core.static_mode import each_at_once
 from refrt.io import workers
 from refrt.io.datasets import IterableDataset
 from refrt.io.samplers import BatchSampler, batches
@@ -74,6 +75,9 @@ class DataLoader:
         self.batch_sampler = batch_sampler
 
     def __iter__(self) -> Iterator[Any]:
+        return each_at_once(self._batches())  # A static program is fed numbers, not variables.
+
+    def _batches(self) -> Iterator[Any]:
         is_stream = isinstance(self.dataset, IterableDataset)
         requests = itertools.repeat(None) if is_stream else iter(self.batch_sampler)
         reader = _Reader(self.dataset, self.batch_size, self.drop_last, self.collate_fn)

@@ -36,6 +36,8 @@ class Assign(Initializer):
             self.value = tensor.to_tensor(value)
 
     def values(self, shape: list[int], dtype: Any) -> Tensor:
+        if self.value.size != math.prod(shape):
+            raise ValueError(f"Assign has values of shape {self.value.shape}, but the parameter is {shape}")
         return self.value.reshape(shape).cast(dtype)
 
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from refrt import tensor
-from refrt.core import Parameter
+from refrt.core import Parameter, state
 from refrt.core.dtypes import as_dtype
-from refrt.core.static_mode import at_once
+from refrt.core.static_mode import at_once, in_static_mode
+from refrt.ir import TensorType
 from refrt.nn.initializer import GLOBAL_INITIALIZERS, Constant, Initializer, XavierUniform
 
 _counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
@@ -69,9 +70,15 @@ def new_parameter(
     initializer = attr.initializer or GLOBAL_INITIALIZERS["bias" if is_bias else "weight"] or default
     if initializer is not None and not callable(initializer):
         raise TypeError(f"expected an initializer such as nn.initializer.Normal(), not {initializer!r}")
+    # As in Paddle, a static program has one parameter for each name.
+    named: dict[Any, Any] = state.program.named if in_static_mode() else {}
+    if name in named and named[name].type == TensorType(as_dtype(dtype), tuple(shape)):
+        return named[name]
     with at_once():
         parameter: Any = Parameter(tensor.zeros(shape, as_dtype(dtype)), name, attr.trainable)
         (initializer or (Constant() if is_bias else XavierUniform()))(parameter)
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
+    if attr.name:
+        named[name] = parameter
     return parameter

@@ -9,7 +9,7 @@ from typing import Any
 from refrt import ir, tensor
 from refrt.core import Tensor, assign, devices
 from refrt.core.grad_mode import GradMode
-from refrt.core.static_mode import suspended
+from refrt.core.thread import suspended
 from refrt.jit.partial_program import AUTOMATIC, PartialProgram
 from refrt.jit.program_cache import MAX_PROGRAMS
 from refrt.runtime import get_backend
@@ -47,7 +47,7 @@ class Executor:
             return []
         runner, tensors = self._compiled(program, results, node_count, get_backend())
         inputs = [
-            self._fed(x.name, argument.type, feed) if program.feeds.get(x._name) is x else self._placed(x)
+            self._fed(x.name, argument.type, feed) if id(x) in program.feeds else self._placed(x)
             for x, argument in zip(tensors, runner.lowered.traced.body.arguments)
         ]
         outputs = runner.run_impl(inputs, [], AUTOMATIC)

@@ -10,6 +10,7 @@ from refrt.core.control import cond, while_loop
 from refrt.nn import functional as F
 from refrt.nn.parameters import new_parameter, unique_name
 from refrt.tensor.publishing import missing_names
+from refrt.tensor.sizes import require_positive_ints
 
 __all__ = ["cond", "fc", "while_loop"]
 __getattr__ = missing_names(__name__)
@@ -23,6 +24,7 @@ def fc(
 
     Each tensor of a list gets a weight of its own, and the products are added up.
     """
+    require_positive_ints(size=size)
     owner, inputs = name or unique_name("fc"), x if isinstance(x, list | tuple) else [x]
     attrs = weight_attr if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)
     products = []

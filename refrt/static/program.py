@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 
 from refrt import ir
 from refrt.core import Parameter, Tensor, state
-from refrt.core.static_mode import in_static_mode, suspended
+from refrt.core.static_mode import in_static_mode
+from refrt.core.thread import suspended
+from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.recorder import FullTrace
 from refrt.jit.input_spec import InputSpec
 from refrt.optimizer import Optimizer
@@ -53,6 +55,8 @@ class OpenTrace(FullTrace):
 class Update(NamedTuple):
     optimizer: Optimizer
     loss: ir.Value
+    position: int
+    """How many nodes the program had when `minimize` was called."""
 
 
 class Program:
@@ -60,9 +64,12 @@ class Program:
 
     def __init__(self) -> None:
         self.trace = OpenTrace()
-        self.feeds: dict[str, Tensor] = {}
-        """By name, the tensors without numbers that the `data` variables stand for."""
+        self.feeds: dict[int, Tensor] = {}
+        """By id, the tensors without numbers that the `data` variables stand for."""
+        self.named: dict[str, Tensor] = {}
+        """The parameters that were given a name. Programs with one startup program share them."""
         self.updates: list[Update] = []
+        self.is_for_test = False
 
     def all_parameters(self) -> list[Tensor]:
         return list({id(x): x for x, _ in self.trace.inputs if isinstance(x, Parameter)}.values())
@@ -72,9 +79,8 @@ class Program:
 
     def written(self) -> list[Tensor]:
         """What a run changes in place, such as running statistics and the random state."""
-        feeds = set(map(id, self.feeds.values()))
-        outsiders = {id(x): x for x, _ in self.trace.inputs if id(x) not in feeds}
-        return [x for x in outsiders.values() if self.trace.has_written(x)]
+        outsiders = {id(x): x for x, _ in self.trace.inputs if id(x) not in self.feeds}
+        return [] if self.is_for_test else [x for x in outsiders.values() if self.trace.has_written(x)]
 
     def value(self, variable: Any) -> ir.Value:
         if not isinstance(variable, Tensor):
@@ -88,10 +94,10 @@ class Program:
         """An optimizer that was given no parameters takes all those that the program has so far."""
         if not optimizer._parameter_list:
             optimizer._set_parameters(self.all_parameters())
-        self.updates.append(Update(optimizer, self.value(loss)))
+        self.updates.append(Update(optimizer, self.value(loss), len(self.trace.builder.region.nodes)))
 
     def clone(self, for_test: bool = False) -> Program:
-        """Both share their ops and parameters. With `for_test`, the clone runs no optimizer."""
+        """Both share their ops and parameters. With `for_test`, a run of the clone changes nothing."""
         if for_test and self.written():
             raise NotImplementedError(
                 "this program draws random numbers or updates statistics, and its ops have no test mode; "
@@ -99,11 +105,14 @@ class Program:
             )
         clone = copy.copy(self)
         clone.updates = [] if for_test else list(self.updates)
+        clone.is_for_test = self.is_for_test or for_test
         return clone
 
     def closed(self, results: Sequence[ir.Value]) -> tuple[ir.Program, list[Tensor]]:
         """Just what computes `results`, and the tensor behind each argument that it reads."""
         traced = self.trace.builder.region
+        for update in self.updates:
+            self._refuse_late_reads(update)
         whole = ir.Builder().copy_region(ir.Region(traced.arguments, traced.nodes, list(results)))
         body = remove_dead_code(ir.Program.of("main", whole)).body
         used = {*body.results, *(operand for node in body.nodes for operand in node.operands)}
@@ -111,11 +120,21 @@ class Program:
         body.arguments = [argument for argument in body.arguments if argument in used]
         return ir.Program.of("main", body), tensors
 
+    def _refuse_late_reads(self, update: Update) -> None:
+        """Optimizers step after the whole run, so such an op would see the old numbers."""
+        trained = set(map(id, update.optimizer._parameter_list))
+        stale = {value for x, value in self.trace.arguments() if id(x) in trained and not value.stop_gradient}
+        for node in self.trace.builder.region.nodes[update.position :]:
+            if not stale.isdisjoint(node.operands):
+                problem = "This reads a parameter after `minimize` has updated it."
+                refuse(problem, "call `minimize` last, or put this in another program", node.location)
+
     def __str__(self) -> str:
         return str(ir.Program.of("main", self.trace.builder.region))
 
 
 _defaults = {"main": Program(), "startup": Program()}
+_defaults["main"].named = _defaults["startup"].named
 
 
 def default_main_program() -> Program:
@@ -148,9 +167,13 @@ def _building(program: Program) -> Iterator[None]:
 @contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
     """Add the ops that are called inside to `main_program`."""
-    if not isinstance(main_program, Program):
-        raise TypeError(f"program_guard needs a Program, not {type(main_program).__name__}")
+    startup_program = default_startup_program() if startup_program is None else startup_program
+    for program in (main_program, startup_program):
+        if not isinstance(program, Program):
+            raise TypeError(f"program_guard needs a Program, not {type(program).__name__}")
     _require_static_mode("program_guard")
+    startup_program.named |= main_program.named
+    main_program.named = startup_program.named
     with _building(main_program):
         yield
 
@@ -158,14 +181,14 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: int = 0) -> Tensor:
     """An input, which each run is fed under `name`. A size of None or -1 may differ from run to run."""
     _require_static_mode("data")
+    if not isinstance(name, str):
+        raise TypeError(f"data(): `name` must be a string, not {type(name).__name__}")
     if lod_level:
         raise NotImplementedError("refrt has no ragged tensors, so lod_level must be 0")
     program, spec = default_main_program(), InputSpec(shape, dtype, name, stop_gradient=True)
-    if name in program.feeds:
-        raise ValueError(f"this program already has an input named {name!r}")
     with suspended():
-        feed = program.feeds[name] = spec.stand_in()
-    feed.name = name
+        feed = spec.stand_in()
+    feed.name, program.feeds[id(feed)] = name, feed
     variable = program.trace.lift(feed, spec.type)
     variable.name = name
     return variable

@@ -208,6 +208,8 @@ class Methods:
         )
 
     def __repr__(self: Any) -> str:
+        if type(self._data) is Value:  # Its trace may have ended.
+            return f"Tensor({self._data.type})"
         if state.trace is not None:
             return f"Tensor({self.type})"
         numbers = np.array2string(self.numpy(), separator=", ", prefix=" " * 7, **PRINT_OPTIONS)

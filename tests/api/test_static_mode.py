@@ -16,7 +16,7 @@ X = np.linspace(-1, 1, 12, dtype="float32").reshape(4, 3)
 @pytest.fixture
 def main():
     p.enable_static()
-    with static.program_guard(program := static.Program()):
+    with static.program_guard(program := static.Program(), static.Program()):
         yield program
     p.disable_static()
 
@@ -110,6 +110,47 @@ def test_what_a_program_would_get_wrong_is_refused(main):
         main.clone(for_test=True)
     with pytest.raises(ValueError, match="another program"):
         run(y, program=static.Program())
+
+
+def test_parameters_with_one_name_are_one_parameter(main):
+    def project(x):
+        return static.nn.fc(x, 2, weight_attr=p.ParamAttr("shared"), bias_attr=False)
+
+    x = static.data("x", [4, 3])
+    np.testing.assert_array_equal(*run(project(x), project(x)))
+    (weight,) = main.all_parameters()
+    with static.program_guard(other := static.Program(), static.Program()):
+        project(static.data("x", [4, 3]))
+    assert other.all_parameters()[0] is not weight
+
+
+def test_a_read_after_minimize_is_refused_at_its_line(main):
+    layer, x = nn.Linear(3, 1), static.data("x", [4, 3])
+    p.optimizer.SGD(0.1).minimize(layer(x).sum())
+    afterwards = layer(x)
+    with pytest.raises(ConversionError, match=r"(?s)after `minimize`.*afterwards = layer\(x\)"):
+        run(afterwards)
+
+
+def test_a_test_clone_ignores_later_writes(main):
+    x, norm = static.data("x", [4, 3]), nn.BatchNorm1D(3)
+    test = main.clone(for_test=True)
+    norm(x + 1)
+    run(x, program=test)
+    assert not run(norm._mean, program=test)[0].any() and run(norm._mean)[0].all()
+
+
+def test_a_loader_feeds_an_input_that_is_declared_twice(main):
+    total = static.data("x", [None, 3]).sum(0) + static.data("x", [None, 3]).sum(0)
+    size = len(str(main))
+    sums = [run(total, x=batch)[0] for batch in p.io.DataLoader(list(X), batch_size=2, shuffle=True)]
+    np.testing.assert_allclose(sum(sums), 2 * X.sum(0), atol=1e-6)
+    assert len(str(main)) == size
+
+
+def test_python_cannot_look_at_a_variable(main):
+    with pytest.raises(ConversionError, match="fetch it with `Executor.run`"):
+        bool(static.data("x", []) > 0)
 
 
 def test_the_mode_is_switched_on_and_off():

@@ -10,6 +10,7 @@ from typing import Any
 from refrt.core import Parameter, Tensor, assign
 from refrt.core.grad_mode import GradMode
 from refrt.core.tape import FREED, Step, Track
+from refrt.core.thread import suspended
 from refrt.core.views import base_of, view_from
 from refrt.ir import Location, Role, TensorType, Value
 from refrt.jit.dy2static.errors import refuse
@@ -19,7 +20,6 @@ from refrt.jit.dy2static.state.guards import Miss, shares_base
 from refrt.jit.dy2static.state.journal import OVERRIDE
 from refrt.jit.dy2static.state.kinds import same_atom
 from refrt.jit.dy2static.state.markers import UNBOUND
-from refrt.jit.dy2static.state.tracer import suspended
 from refrt.jit.dy2static.values.assemble import Assembler
 from refrt.jit.dy2static.values.frozen import Freezer, Leaf
 from refrt.ops.marks import DETACH

@@ -24,6 +24,7 @@ import numpy as np
 
 from refrt.autograd import PyLayer, PyLayerContext
 from refrt.core import Scalar, Tensor, control
+from refrt.core.thread import suspended
 from refrt.ir.location import PACKAGE_FOLDER
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.flow.branches import casewise, is_picked
@@ -39,7 +40,7 @@ from refrt.jit.dy2static.state.host import is_generator, is_output, is_unseeded_
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, is_static_function, is_users_function
 from refrt.jit.dy2static.state.markers import UNBOUND
 from refrt.jit.dy2static.state.reading import consume, is_grown, is_symbolic, settle, snapshot, use
-from refrt.jit.dy2static.state.tracer import current_trace, suspended
+from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values.effects import call_later
 from refrt.jit.dy2static.values.functions import call_unconverted, convert_function
 from refrt.jit.dy2static.values.protocols import class_member, explain_failure, iterable, special

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from refrt.core import Scalar, Tensor, state
+from refrt.core.thread import suspended
 from refrt.ir import Builder, Location, Node, Op, Region, TensorType, Type, Value, user_location
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.state.guards import Guards, Miss
@@ -281,13 +282,3 @@ class Trace:
 def _as_leaf(tensor: Tensor) -> Tensor:
     tensor.stop_gradient = False
     return tensor
-
-
-@contextmanager
-def suspended() -> Iterator[None]:
-    """Look at real tensors for a moment."""
-    trace, state.trace = state.trace, None
-    try:
-        yield
-    finally:
-        state.trace = trace
