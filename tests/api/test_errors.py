@@ -115,4 +115,5 @@ def test_a_batch_norm_that_fails_keeps_its_statistics():
 def test_the_page_that_a_missing_name_points_to_lists_every_name():
     page = set((Path(__file__).parents[2] / "docs" / "api.md").read_text().split())
     owners = [owner for owner in OWNERS if owner != "optimizer.Optimizer"]
+    owners += ["autograd", "jit", "static", "static.nn"]
     assert {path.rpartition(".")[2] for path in exported(owners)} <= page
