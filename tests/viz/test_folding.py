@@ -136,3 +136,22 @@ def test_blocks_with_inputs_of_their_own_are_no_repeat():
             return [tower(x) for tower, x in zip(self.towers, inputs)]
 
     assert repeats(shown(lower(Towers(), [2, 4]).traced)) == []
+
+
+def test_a_folded_box_counts_the_gradients_that_it_returns(stack):
+    words = texts(draw(stack, "backward", depth=1))
+    counts = [word for word in words if word.endswith(" gradients")]
+    assert counts == ["→ 28 gradients", "→ 4 gradients", "→ 49 gradients"]  # Four a block, and that of x.
+
+
+def test_a_repeat_in_the_joint_view_shows_the_same_copy_on_both_sides(stack):
+    forward, backward = views.joint_view(stack).structured().fold(9)
+    places = [
+        {box.tooltip.rpartition("in ")[2] for box in side.root.boxes if box.title.startswith("linear")}
+        for side in (forward, backward)
+    ]
+    assert places[0] == places[1] == {f"blocks.{k}.{name}" for k in (0, 12, 13) for name in ("up", "down")}
+
+
+def test_a_folded_line_of_a_schedule_names_its_ops(stack):
+    assert "4 ops: 2 linear, tanh, add" in texts(draw(stack.traced, "schedule", depth=1))

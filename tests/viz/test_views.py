@@ -275,3 +275,11 @@ def test_every_view_of_random_control_flow_is_laid_out():
         sources += [draw(program, view, depth=seed % 3 or None).source for view in ("forward", "schedule")]
         sources.append(draw(paddle.jit.Lowered(program).stages["fused"], against=program).source)
     assert all("</svg>" in svg for svg in render_svg(sources))
+
+
+def test_only_a_layout_with_its_channels_last_is_spelled_out():
+    def layouts(layer):
+        return [word for word in texts(draw(lower(layer, [2, 4, 4, 4]))) if "data_format" in word]
+
+    assert layouts(paddle.nn.BatchNorm2D(4)) == []
+    assert layouts(paddle.nn.BatchNorm2D(4, data_format="NHWC")) == ["data_format=NHWC"]

@@ -31,10 +31,7 @@ class Chart:
             "stretch": 62,
             "op number": 30,
             "branch": max(44, BRANCH_WIDTH * branches),
-            "what runs": max(
-                (INDENT * x.indent + wording.width(x.caption + _title(x.item), 5.6) for x in steps), default=0
-            )
-            + 10,
+            "what runs": max(map(_width, steps), default=0) + 10,
             "result": max((wording.width(_result(step), 5.3) for step in steps), default=0),
             "priority": 40,
             "live memory": BAR_WIDTH + 48,
@@ -111,8 +108,8 @@ class Chart:
         self.shape(left - 4, y, self.right - left, LINE_HEIGHT - 2, color=fill, fillcolor=fill, **attributes)
         is_control = isinstance(item, Frame) and item.kind in ("if", "while", "arm")
         is_op = isinstance(item, Box) and bool(item.number)
-        what = text(_title(item), style.ORANGE if is_control else ink, bold=not is_op)
-        what = text(step.caption and f"{step.caption}  ", muted) + what
+        what = text(item.title, style.ORANGE if is_control else ink, bold=not is_op)
+        what = text(step.caption and f"{step.caption}  ", muted) + what + text(_contents(item), muted)
         self.column("what runs", y, what, INDENT * step.indent)
         self.column("result", y, text(result, style.ORANGE if step.reason else muted, 9))
         if isinstance(item, Box):
@@ -170,9 +167,13 @@ def _number(box: Box) -> int:
     return next((inner.number for inner in (box.hidden.boxes if box.hidden else [box]) if inner.number), 0)
 
 
-def _title(item: Item) -> str:
-    is_folded = isinstance(item, Box) and item.hidden
-    return f"{item.title}  [{wording.count_of(len(item.nodes), 'op')}]" if is_folded else item.title
+def _contents(item: Item) -> str:
+    """What follows the title of a folded box."""
+    return f"  {wording.contents(item.hidden)}" if isinstance(item, Box) and item.hidden else ""
+
+
+def _width(step: Step) -> float:
+    return INDENT * step.indent + wording.width(step.caption + step.item.title + _contents(step.item), 5.6)
 
 
 def _result(step: Step) -> str:

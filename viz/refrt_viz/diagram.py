@@ -46,6 +46,8 @@ class Box:
     saves: list[Saved] = field(default_factory=list)
     reads: list[Saved] = field(default_factory=list)
     parameters: list[Value] = field(default_factory=list)
+    gradients: int = 0
+    """How many of the gradients that the program returns are made here."""
     mark: str = ""
     """`added`, `removed` or `changed`."""
     is_notable: bool = False

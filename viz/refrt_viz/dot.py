@@ -206,7 +206,7 @@ class Drawing:
         colour = style.GREEN if ink == style.INK else ink
         if row.kind == "returned":
             self.legend.add("→ a result of the program", style.GREEN)
-            return text(f"→ {row.name}", colour, bold=True) + text(f"  {row.type}", colour)
+            return text(f"→ {row.name}", colour, bold=True) + text(gap + row.type, colour)
         self.legend.add("◆ parameter", style.GREEN)
         return text(f"◆ {row.name}{gap}{row.type}", colour, 9)
 

@@ -112,18 +112,21 @@ def _folded(diagram: Diagram, is_open: set[Frame]) -> Diagram:
 
     root = replace(diagram.root, children=[shown(child) for child in diagram.root.children])
     wires: dict[tuple[Box, Box, bool], Wire] = {}
-    leaving: dict[Box, dict[Row, None]] = {box: {} for box in stand_in.values()}
+    leaving: dict[Box, dict[Value, None]] = {box: {} for box in stand_in.values()}
     for wire in diagram.wires:
         source, target = stand_in.get(wire.source, wire.source), stand_in.get(wire.target, wire.target)
         if source is target and source in leaving:
             continue
         if source in leaving and wire.value:
-            leaving[source][_result_row(wire.value)] = None
+            leaving[source][wire.value] = None
         key = source, target, wire.kind in ("repeat", "control")
         if key not in wires or wire.kind == "data":
             wires[key] = wire._replace(source=source, target=target)
-    for box, rows in leaving.items():
-        box.rows += rows if len(rows) <= 3 else [Row("note", f"{len(rows)} or more results")]
+    for box, values in leaving.items():
+        rows = dict.fromkeys(map(_result_row, values))
+        box.rows += rows if len(rows) <= 3 else [Row("result", f"{len(values):,} results")]
+        if box.gradients:
+            box.rows.append(Row("returned", wording.count_of(box.gradients // box.copies, "gradient")))
     return replace(diagram, root=root, wires=_untangled(list(wires.values()), root))
 
 
@@ -235,11 +238,9 @@ def _summary(frame: Frame) -> Box:
     box = Box(frame.id, "folded", frame.title, nodes=nodes, layer=frame.layer, hidden=frame, mark=frame.mark)
     box.saves = [saved for inner in boxes for saved in inner.saves]
     box.reads, box.copies = [saved for inner in boxes for saved in inner.reads], frame.copies
-    ops = sorted(boxes, key=_dullness)
-    counts = Counter(node.name for inner in ops for node in inner.nodes)
-    counts = Counter({name: count // frame.copies for name, count in counts.items()})
-    if counts:
-        box.rows.append(Row("note", f"{wording.count_of(counts.total(), 'op')}: {wording.tally(counts)}"))
+    box.gradients = sum(inner.gradients for inner in boxes)
+    if contents := wording.contents(frame):
+        box.rows.append(Row("note", contents))
     if parameters := {value for inner in boxes for value in inner.parameters}:
         count = sum(value.type.size or 0 for value in parameters) // frame.copies
         box.rows.append(Row("parameter", wording.count_of(count, "parameter")))
@@ -250,11 +251,6 @@ def _summary(frame: Frame) -> Box:
         box.mark = box.mark or (boxes[0].mark if all(x.mark == boxes[0].mark for x in boxes) else "changed")
     box.tooltip = frame.layer if frame.kind == "layer" else frame.title
     return box
-
-
-def _dullness(box: Box) -> tuple[bool, bool]:
-    """An op with parameters says the most about a Layer, and one with no gradient the least."""
-    return box.kind == "no_grad", not any(row.kind == "parameter" for row in box.rows)
 
 
 def _result_row(value: Value) -> Row:

@@ -84,7 +84,7 @@ def _add_entrances(diagram: Diagram, chains: list[Frame]) -> None:
 
 class _Repeats:
     def __init__(self, diagram: Diagram) -> None:
-        self.incoming = diagram.incoming()
+        self.incoming, self.is_upward = diagram.incoming(), diagram.is_upward
         self.codes: dict[Hashable, int] = {}
         self.twin: dict[Box, Box] = {}
         self.chains: list[Frame] = []
@@ -176,6 +176,9 @@ class _Repeats:
             kept.saves += other.saves
             kept.reads += other.reads
             kept.parameters += other.parameters
+            kept.gradients += other.gradients
+            if self.is_upward:  # The last copy is the gradient of the one that stands beside it.
+                kept.rows, kept.tooltip = other.rows, other.tooltip
 
 
 _NEVER_MERGED = ("input", "output", "arm", "carried", "merge")

@@ -81,6 +81,7 @@ class Sketch:
                 returned = Row("returned", name, type)
                 box.rows = [row for row in box.rows if row not in (Row("result", value.name, type), returned)]
                 box.rows.append(returned)
+                box.gradients += role == "gradient"
         return Diagram(root, self.wires)
 
     def order(self, region: Region) -> Sequence[Node]:

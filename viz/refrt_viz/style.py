@@ -72,7 +72,7 @@ LOOKS = {
     "same": Look(FAINT, PLAIN, "unchanged"),
     "added": Look(BLUE, DEEP_BLUE_TINT, "+ added", style="rounded,bold"),
     "removed": Look(RED, RED_TINT, "− removed", style="rounded,dashed,bold"),
-    "changed": Look(ORANGE, ORANGE_TINT, "~ changed", style="rounded,bold"),
+    "changed": Look(ORANGE, ORANGE_TINT, "≠ changed", style="rounded,bold"),
     # Frames
     "panel": Look(PAPER, PAPER),
     "layer": Look(FAINT, WASH),

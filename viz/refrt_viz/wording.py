@@ -16,7 +16,7 @@ from refrt.ir.printer import print_attribute
 from refrt.nn import functional
 from refrt.ops.creation import Constant
 from refrt.passes.fusion import Fused
-from refrt_viz.diagram import Box, Row
+from refrt_viz.diagram import Box, Frame, Row
 
 WIDTH = 38
 """In characters. Lists of short phrases wrap at this width."""
@@ -43,6 +43,18 @@ def op_name(node: Node) -> str:
         names = Counter(inner.name for inner in node.regions[0].nodes if not inner.op.is_constant)
         return f"fused {tally(names, 52)}"
     return node.name
+
+
+def contents(frame: Frame) -> str:
+    """Such as `12 ops: 3 conv2d, relu, …`, for one copy of the frame."""
+    counts = Counter(node.name for box in sorted(frame.boxes, key=_dullness) for node in box.nodes)
+    counts = Counter({name: count // frame.copies for name, count in counts.items()})
+    return f"{count_of(counts.total(), 'op')}: {tally(counts)}" if counts else ""
+
+
+def _dullness(box: Box) -> tuple[bool, bool]:
+    """An op with parameters says the most about a Layer, and one with no gradient the least."""
+    return box.kind == "no_grad", not any(row.kind == "parameter" for row in box.rows)
 
 
 def tally(counts: Counter[str], width: int = WIDTH) -> str:
@@ -82,6 +94,8 @@ def unusual_settings(node: Node) -> list[str]:
     defaults, texts = _defaults(node.name), settings(node)
 
     def is_usual(key: str, value: object) -> bool:
+        if key == "data_format":
+            return str(value).startswith("NC")  # Channels first, at any rank.
         parts = value if isinstance(value, tuple) and value else (value,)
         return value is False or all(print_attribute(part) == defaults.get(key) for part in parts)
 
@@ -139,7 +153,8 @@ def layer_title(path: str, parent: str) -> str:
 
 def caption(box: Box, parent: str) -> str:
     """The name of an op's Layer, unless that only repeats the op's."""
-    name = layer_title(box.layer, parent) if box.number else ""
+    is_op = box.number or (box.hidden and box.hidden.kind == "kernel")
+    name = layer_title(box.layer, parent) if is_op else ""
     op = box.title.removesuffix("_grad").replace("_", "")
     return "" if re.fullmatch(rf"{re.escape(op)}(\dd)?", name.lower()) else name
 
