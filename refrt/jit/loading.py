@@ -12,11 +12,9 @@ from typing import Any
 import numpy as np
 
 from refrt.core import Parameter, Tensor, constant, devices
-from refrt.core.grad_mode import GradMode
 from refrt.core.settings import settings
 from refrt.formats import ModelError, read_model
 from refrt.formats.loading import Method, Model, StrPath
-from refrt.ir import Program
 from refrt.jit.dy2static.tracing import Tracing
 from refrt.jit.input_spec import InputSpec, map_leaves
 from refrt.jit.lowered import Lowered
@@ -38,16 +36,6 @@ def load(path: StrPath, *, paddle_program: bool = False) -> TranslatedLayer:
             layer, name, LoadedMethod(layer, name, method, [keys[key] for key in method.document.parameters])
         )
     return layer.eval()
-
-
-def read_program(path: StrPath, *inputs: Any) -> tuple[Program, list[np.ndarray]]:
-    """A model's inference program, and one array per `parameter` argument. `inputs` fix the sizes."""
-    method = load(path).forward
-    method.method.require_weights()
-    with GradMode(False):
-        tracing = method.trace(*inputs)
-    program = tracing.traced.program
-    return program, [tensor.numpy() for tensor in tracing.inputs[len(program.arguments("input")) :]]
 
 
 def _add_tensors(layer: TranslatedLayer, model: Model) -> dict[str, str]:
@@ -100,10 +88,6 @@ class LoadedMethod(StaticFunction):
     def specs(self) -> list[InputSpec]:
         """One for each input tensor."""
         return [InputSpec(type.shape, type.dtype, name) for name, type in self.method.document.inputs]
-
-    @property
-    def output_names(self) -> list[str]:
-        return self.method.document.outputs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or not all(type(x) is Tensor for x in args):

@@ -612,3 +612,9 @@ def test_list_is_padded_to_a_length(x, n):
 def test_axis_of_unknown_size_is_unbound(x, n):
     steps = paddle.outer(x, x[:n]).unbind(axis=1)
     return paddle.add_n([step * k for k, step in enumerate(steps)]), float(np.mean([float(x[0]), int(n)]))
+
+
+@agrees((POS, 3), (NEG, 1), (NEG, 0))
+def test_functions_of_sequences_keep_their_keywords(x, n):
+    pieces = x[:n].unbind(dim=0) + paddle.unstack(x[:n], name="pieces") + x.unstack(0, 3)[: int(n)]
+    return paddle.add_n([x, x], name="twice"), paddle.add_n(inputs=[x[: k + 1] for k in range(n)][:2]), pieces

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+import math
 import random
 import time
 
@@ -358,3 +359,18 @@ def test_refusal_inside_a_library_names_the_users_line(x):
 @refused("The length of this list is not known")
 def test_list_of_run_time_length_is_a_shape(x):
     return x.reshape([1] * int(x.argmax()) + [-1])  # here
+
+
+@refused("outgrown 64 bits")
+def test_shift_overflows(x):
+    return 1 << (int(x.argmax()) + 63)  # here
+
+
+@refused("outgrown 64 bits")
+def test_product_overflows(x):
+    return math.prod([int(x.argmax()) + 1] * 70)  # here
+
+
+@refused("too large")
+def test_constant_is_too_large(x):
+    return int(x.argmax()) * 10**30  # here

@@ -17,7 +17,7 @@ from refrt.jit.dy2static.python.access import (
 from refrt.jit.dy2static.python.arithmetic import augment, binary, in_, is_
 from refrt.jit.dy2static.python.calls import call, call_zip
 from refrt.jit.dy2static.python.list_methods import comprehend, kept
-from refrt.jit.dy2static.python.python_builtins import formatted, joined_text
+from refrt.jit.dy2static.python.strings import formatted, joined_text
 from refrt.jit.dy2static.python.targets import Attributes, Items, Updated
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.markers import NOTHING

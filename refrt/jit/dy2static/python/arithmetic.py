@@ -42,12 +42,12 @@ def binary(name: str, a: Any, b: Any) -> Any:
         a, b = (use(x) if type(x) in (list, tuple) and name in ("add", "mul") else expose(x) for x in (a, b))
     if name in ("lshift", "rshift") and Scalar in (type(a), type(b)):
         require(b >= 0, ValueError("negative shift count"))
-        return binary("mul" if name == "lshift" else "floordiv", a, 2**b)
+        return binary("mul" if name == "lshift" else "floordiv", a, binary("pow", 2, b))
     try:
         result = getattr(operator, f"__{name}__")(a, b)
-    except TypeError as error:
+    except (TypeError, OverflowError) as error:  # A constant may be an int of more than 64 bits.
         return explain_failure(error, a, b)
-    if isinstance(result, Scalar) and not result.is_natural:
+    if isinstance(result, Scalar) and (name == "pow" or not result.is_natural):
         if result.python_type is float and name == "pow":
             _require_real_power(a, b, result)
         elif result.python_type is int and name in ("add", "sub", "mul", "pow"):

@@ -31,7 +31,8 @@ from refrt.jit.dy2static.flow.branches import casewise, is_picked
 from refrt.jit.dy2static.python import access
 from refrt.jit.dy2static.python.list_methods import METHODS as LIST_METHODS
 from refrt.jit.dy2static.python.list_methods import comprehend, unzipped
-from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS, own_text, text
+from refrt.jit.dy2static.python.python_builtins import REPLACEMENTS
+from refrt.jit.dy2static.python.strings import own_text, text
 from refrt.jit.dy2static.python.targets import looked_up
 from refrt.jit.dy2static.rewriting.convert import rewritten
 from refrt.jit.dy2static.state.contents import CONTAINERS, WINDOWS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,22 +11,19 @@ from refrt.core import Scalar, Tensor
 from refrt.jit.dy2static.errors import refuse
 from refrt.jit.dy2static.flow.branches import casewise, either, if_, not_, truth
 from refrt.jit.dy2static.flow.loops import any_true, for_
-from refrt.jit.dy2static.python import access, numbers
+from refrt.jit.dy2static.python import access, folds, numbers, strings
 from refrt.jit.dy2static.python.arithmetic import binary, is_
 from refrt.jit.dy2static.python.list_methods import joined, tuple_of
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.guards import Miss
 from refrt.jit.dy2static.state.markers import NOTHING, UNBOUND, Maybe, Text
-from refrt.jit.dy2static.state.reading import is_grown, is_symbolic, settle, snapshot, use
+from refrt.jit.dy2static.state.reading import settle, use
 from refrt.jit.dy2static.state.tracer import current_trace
 from refrt.jit.dy2static.values import protocols, sequences
-from refrt.jit.dy2static.values.functions import call_unconverted
 from refrt.jit.dy2static.values.number_kinds import KINDS, varying_kind, widest_kind
 from refrt.jit.dy2static.values.protocols import iterable, special
 from refrt.jit.dy2static.values.sequences import is_counted
 from refrt.jit.dy2static.values.tensor_list import TensorList
-from refrt.tensor import add_n, unbind, unstack
-from refrt.tensor.sizes import existing_axis
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     len: protocols.length,
@@ -36,6 +32,8 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     delattr: lambda owner, name: access.set_attribute(owner, name, UNBOUND),
     os.getenv: lambda *args: expose(access.get(os, "environ")).get(*args),
     **numbers.REPLACEMENTS,
+    **strings.REPLACEMENTS,
+    **folds.REPLACEMENTS,
 }
 
 
@@ -82,36 +80,6 @@ def _collect(builtin: Any, *args: Any) -> Any:
 def _next(_: Any, iterator: Any, *default: Any) -> Any:
     method = special(iterator, "__next__")
     return method() if method and not default else next(iterable(iterator), *default)
-
-
-@replaces(sum)
-def _sum(_: Any, items: Any, start: Any = 0) -> Any:
-    def add(item: Any) -> None:
-        nonlocal start
-        access.will_write_cells(lambda: start)
-        start = binary("add", start, item)
-
-    for_(items, add)
-    return start
-
-
-@replaces(unbind, unstack)
-def _unbind(function: Any, *args: Any, **kwargs: Any) -> Any:
-    """Along an axis of unknown size, the pieces are a list of run-time length."""
-    given = inspect.signature(function).bind(*map(settle, args), **kwargs).arguments
-    x, axis = next(iter(given.values())), given.get("axis", 0)
-    is_unknown = (
-        isinstance(x, Tensor) and x.type.shape[existing_axis(axis, x)] is None and not given.get("num")
-    )
-    return joined(x.moveaxis(axis, 0)) if is_unknown else call_unconverted(function, *args, **kwargs)
-
-
-@replaces(add_n)
-def _add_n(_: Any, inputs: Any) -> Any:
-    if not is_grown(inputs):
-        return call_unconverted(add_n, inputs)
-    stacked = TensorList(inputs).joined(0, stack=True)
-    return stacked.sum(0, stacked.dtype)
 
 
 @replaces(any, all)
@@ -184,47 +152,6 @@ def _id(_: Any, x: Any) -> int:
     if source := guards.sources.get(id(x := settle(x))):
         guards.require(f"id({source.variable}) == {id(x)}", Miss(source.path, "the same object"))
     return id(x)
-
-
-@replaces(str, repr, format)
-def _as_text(builtin: Any, *args: Any, **kwargs: Any) -> Any:
-    """The user's `__str__` and its kin are converted, because they may show numbers that a tensor decides."""
-    if args and not isinstance(args[0], str):
-        x, *rest = args
-        if builtin is format and (method := special(x, "__format__")):
-            return method(*rest or [""])
-        if builtin is repr and (method := special(x, "__repr__")):
-            return method()
-        if builtin in (str, format) and type(x).__format__ is object.__format__:
-            args = (own_text(x), *rest)
-    return text(builtin, *args, **kwargs)
-
-
-def own_text(x: Any) -> Any:
-    """What the user's class makes of `str(x)`, or else `x`."""
-    method = special(x, "__repr__" if type(x).__str__ is object.__str__ else "__str__")
-    return method() if method else x
-
-
-def text(function: Any, *args: Any, **kwargs: Any) -> Any:
-    """Call a function that makes a string: now if possible, else when the program runs."""
-    if any(map(is_symbolic, (args, kwargs))):
-        return Text(lambda args, kwargs: function(*args, **kwargs), snapshot(args), snapshot(kwargs))
-    return function(*map(expose, args), **{key: expose(x) for key, x in kwargs.items()})
-
-
-def formatted(x: Any, conversion: int, spec: Any) -> Any:
-    """One `{x!r:spec}` of an f-string."""
-    converter = {-1: None, ord("s"): str, ord("r"): repr, ord("a"): ascii}[conversion]
-    return _as_text(format, _as_text(converter, x) if converter else x, spec)
-
-
-def joined_text(*parts: Any) -> Any:
-    return text(_concatenated, *parts)
-
-
-def _concatenated(*parts: str) -> str:
-    return "".join(parts)
 
 
 @replaces(locals, globals, eval, exec, vars, breakpoint)
