@@ -6,6 +6,7 @@
 That includes building or loading the model, tracing, the passes and Graphviz.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,18 +28,23 @@ COMMANDS = {
 }
 
 
-def seconds(arguments: list[str]) -> float:
+def seconds(arguments: list[str]) -> str:
+    """On the clock, and in brackets of CPU time, which other load on the machine changes far less."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "page.html" if arguments[0] == "explain" else "picture.svg")
-        start = time.perf_counter()
+        start, used = time.perf_counter(), cpu_time()
         subprocess.run(
             [sys.executable, "-m", "refrt", *arguments, "-o", output], check=True, stdout=subprocess.DEVNULL
         )
-        return time.perf_counter() - start
+        return f"{time.perf_counter() - start:.1f} ({cpu_time() - used:.1f})"
+
+
+def cpu_time() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 if __name__ == "__main__":
     print(f"| Program | {' | '.join(COMMANDS)} |\n|{'---|' * (1 + len(COMMANDS))}")
     for name, target in ({Path(path).name: [path] for path in sys.argv[1:]} or TARGETS).items():
-        times = (f"{seconds([*command, *target]):.1f}" for command in COMMANDS.values())
+        times = (seconds([*command, *target]) for command in COMMANDS.values())
         print(f"| {name} | {' | '.join(times)} |", flush=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 import refrt_viz
+from refrt.cli.collector import never_collected
 from refrt.cli.errors import BadInput, writing
 from refrt.cli.options import OutputFile, Seconds, input_option
 from refrt.cli.target import Target, open_target
@@ -29,6 +30,7 @@ from refrt_viz.picture import FORMATS, TIMEOUT
 @click.option("--focus", metavar="LAYER|FIRST-LAST", help="Draw only this Layer, or this range of ops.")
 @click.option("--repeats/--no-repeats", default=True, help="Draw repeated blocks once, with a count.")
 @click.option("--timeout", type=Seconds(), default=TIMEOUT, help="Seconds for layout.")
+@never_collected()
 def command(
     target: str,
     specs: list[InputSpec],

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 import refrt_viz
+from refrt.cli.collector import never_collected
 from refrt.cli.errors import BadInput, writing
 from refrt.cli.options import OutputFile, input_option
 from refrt.cli.target import open_target
@@ -20,6 +21,7 @@ from refrt.jit.input_spec import InputSpec
 @click.option(
     "-o", "--output", type=OutputFile(), default="refrt-explain.html", show_default=True, help="The page."
 )
+@never_collected()
 def command(target: str, specs: list[InputSpec], output: Path) -> None:
     """Write one offline page that follows TARGET from source to kernels.
 
