@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from refrt.core.checks import require_type
 from refrt.nn import Layer
 from refrt.tensor.publishing import missing_names
 
@@ -34,6 +35,7 @@ class DataParallel(Layer):
 
     def __init__(self, layers: Layer, *, find_unused_parameters: bool = False) -> None:
         super().__init__()
+        require_type(layers, Layer, "layers", "a Layer")
         self._layers = layers
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:

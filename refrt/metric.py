@@ -9,6 +9,7 @@ import numpy as np
 
 from refrt import tensor
 from refrt.core import Tensor
+from refrt.core.checks import require_type
 from refrt.tensor.publishing import missing_names, public
 from refrt.tensor.sizes import require_shape
 
@@ -40,10 +41,12 @@ class Accuracy(Metric):
     count: int
 
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
+        require_type(topk, Sequence, "topk", "a list of ints, such as (1, 5)")
         self.topk, self._name = topk, name or "acc"
         self.reset()
 
     def compute(self, pred: Tensor, label: Tensor, *args: Any) -> Tensor:
+        require_type(pred, Tensor, "pred", "a Tensor")
         is_one_hot = label.ndim == pred.ndim and label.shape[-1] != 1
         return _hits(
             pred, tensor.argmax(label, -1) if is_one_hot else label, min(max(self.topk), pred.shape[-1])

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any
 
+from refrt.core.checks import require_type
 from refrt.core.thread import state
 
 
@@ -28,6 +29,7 @@ class GradMode:
         state.grad_enabled = state.outer_grad_modes.pop()
 
     def __call__(self, function: Callable[..., Any]) -> Any:
+        require_type(function, Callable, "func", "a function to decorate")
         return InGradMode(function, self.mode).as_function()
 
 

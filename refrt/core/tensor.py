@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refrt.core import devices
+from refrt.core.checks import require_type
 from refrt.core.settings import settings
 from refrt.core.static_mode import in_static_mode
 from refrt.core.tape import HookHandle, Track
@@ -43,8 +44,7 @@ class Tensor:
     __array_priority__ = 100  # So that `ndarray + tensor` asks the tensor.
 
     def __init__(self, data: Any) -> None:
-        # Users write `Tensor([1, 2])`, which in Paddle has the default dtype.
-        self._data: Any = np.array(data, settings.default_dtype) if type(data) is list else data
+        self._data: Any = _from_python(data) if type(data) in _NOT_BUFFERS else data
         self._track: Track | None = None
         self._view: View | None = None
 
@@ -164,6 +164,7 @@ class Tensor:
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
+        require_type(grad, Tensor | None, "grad", "a Tensor or None")
         if grad is not None and (grad.dtype != self.dtype or not self.type.admits(grad.type)):
             raise ValueError(f"a {self.type} tensor cannot have a {grad.type} gradient")
         if state.trace is None:
@@ -191,6 +192,7 @@ class Tensor:
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
         """Have `hook` see this tensor's whole gradient, and replace it if it returns one."""
+        require_type(hook, Callable, "hook", "a function")
         if self.stop_gradient:
             raise RuntimeError("cannot register a hook on a tensor that has stop_gradient=True")
         if state.trace is not None:
@@ -255,6 +257,15 @@ class Tensor:
         return self.shape[0].__index__()
 
     __hash__ = object.__hash__
+
+
+_NOT_BUFFERS = frozenset([list, tuple, int, float, str, Tensor])
+
+
+def _from_python(data: Any) -> np.ndarray:
+    """Users write `Tensor([1, 2])`, which in Paddle has the default dtype."""
+    require_type(data, list | tuple, "data", "an array or a list (`to_tensor` takes anything else)")
+    return np.array(data, settings.default_dtype)
 
 
 class Scalar(Tensor):

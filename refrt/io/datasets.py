@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from refrt.core import Tensor
+from refrt.core.checks import require_type
 from refrt.io.samplers import RandomSampler
 
 
@@ -33,6 +34,7 @@ class IterableDataset(Dataset):
 
 class TensorDataset(Dataset):
     def __init__(self, tensors: Sequence[Tensor]) -> None:
+        require_type(tensors, list | tuple, "tensors", "a list of tensors")
         if len({len(x) for x in tensors}) != 1:
             raise ValueError(f"the tensors must have one length, got {[len(x) for x in tensors]}")
         self.tensors = tensors

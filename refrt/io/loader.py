@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from refrt import tensor
 from refrt.core import Tensor
+from refrt.core.checks import require_type
 from refrt.core.static_mode import each_at_once
 from refrt.io import workers
 from refrt.io.datasets import IterableDataset
@@ -26,6 +28,9 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
         return [default_collate_fn(field) for field in zip(*batch, strict=True)]
     if isinstance(first, str | bytes):
         return list(batch)
+    shapes = {tuple(sample.shape) if hasattr(sample, "shape") else () for sample in batch}
+    if len(shapes) > 1:
+        raise ValueError(f"samples of shapes {sorted(shapes)} cannot form a batch; pad them in a collate_fn")
     return tensor.stack(batch) if isinstance(first, Tensor) else np.stack(batch)
 
 
@@ -60,6 +65,8 @@ class DataLoader:
             raise TypeError(f"a DataLoader reads a Dataset, not a {type(dataset).__name__}")
         if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last):
             raise ValueError("a batch_sampler already settles batch_size, shuffle and drop_last")
+        require_type(num_workers, numbers.Integral, "num_workers", "an int")
+        require_type(collate_fn, (Callable, type(None)), "collate_fn", "a function")
         if num_workers < 0 or prefetch_factor < 1:
             raise ValueError(
                 f"num_workers must be >= 0 and prefetch_factor >= 1, got {num_workers} and {prefetch_factor}"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 from refrt.core import Tensor, state
+from refrt.core.checks import require_type
 from refrt.jit.dy2static.state.kinds import IGNORED_FILES
 from refrt.jit.input_spec import InputSpec, map_leaves
 from refrt.jit.static_function import StaticFunction, conversion, has_our_lower
@@ -38,6 +39,8 @@ def to_static(
         )
     if not callable(function):
         raise TypeError(f"to_static needs a function or a Layer, not a {type(function).__name__}")
+    if isinstance(function, type) and issubclass(function, Layer):
+        raise TypeError(f"to_static needs a Layer, not its class; pass {function.__name__}(...)")
     if input_spec is not None:
         if not isinstance(input_spec, list | tuple):
             raise TypeError(
@@ -64,13 +67,17 @@ def not_to_static(func: Any = None) -> Any:
     if func is None:
         return not_to_static
     plain = getattr(func, "__func__", func)
+    if not hasattr(plain, "__dict__"):
+        raise TypeError(f"not_to_static needs a Python function, not {type(func).__name__}")
     plain._not_to_static = plain  # Not just True, or `functools.wraps` would pass the mark on to wrappers.
     return func
 
 
 def ignore_module(modules: Sequence[ModuleType]) -> None:
     """Treat every function in these modules and packages as `not_to_static`."""
+    require_type(modules, Iterable, "modules", "a list of modules")
     for module in modules:
+        require_type(module, ModuleType, "modules[i]", "a module")
         folders = [os.path.join(folder, "") for folder in getattr(module, "__path__", ())]
         IGNORED_FILES.update(folders or filter(None, [getattr(module, "__file__", None)]))
 

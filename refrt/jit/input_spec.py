@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from refrt.core import Tensor, constant
+from refrt.core.checks import require_type
 from refrt.core.dispatch import Freed
 from refrt.core.dtypes import as_dtype
 from refrt.ir import TensorType
@@ -28,15 +29,18 @@ class InputSpec:
     ) -> None:
         if not isinstance(shape, list | tuple) or not all(_is_size(size) for size in shape):
             raise TypeError(f"an InputSpec's shape must be a list of sizes, None or -1, not {shape!r}")
+        require_type(name, str | None, "name", "a string")
         self.shape = tuple(-1 if size is None else int(size) for size in shape)
         self.dtype, self.name, self.stop_gradient = as_dtype(dtype), name, stop_gradient
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> InputSpec:
+        require_type(tensor, Tensor, "tensor", "a Tensor")
         return cls(tensor.type.shape, tensor.dtype, name, tensor.stop_gradient)
 
     @classmethod
     def from_numpy(cls, ndarray: np.ndarray, name: str | None = None) -> InputSpec:
+        require_type(ndarray, np.ndarray | np.generic, "ndarray", "a NumPy array")
         return cls(ndarray.shape, ndarray.dtype, name)
 
     def batch(self, batch_size: int | None) -> InputSpec:
@@ -115,6 +119,8 @@ def declared_types(specs: Any, given: Any, path: str = "input_spec") -> Declared
         pairs = [(key, specs[key], given[key]) for key in specs if key in given]
     elif isinstance(specs, list | tuple) and isinstance(given, list | tuple):
         pairs = list(zip(range(len(specs)), specs, given))
+    elif isinstance(specs, list | tuple) and isinstance(given, Tensor):
+        raise TypeError(f"{path} is {specs}, but the call has a tensor there; describe it with an InputSpec")
     else:
         pairs = []
     return {k: v for key, spec, x in pairs for k, v in declared_types(spec, x, f"{path}[{key!r}]").items()}

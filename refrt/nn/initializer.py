@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from refrt import tensor
 from refrt.core import Tensor
+from refrt.core.checks import require_type
 from refrt.core.static_mode import at_once
 from refrt.tensor.publishing import missing_names
 from refrt.tensor.sizes import one_of, require_numbers
@@ -18,6 +19,7 @@ class Initializer:
         raise NotImplementedError
 
     def __call__(self, param: Tensor, block: Any = None) -> None:
+        require_type(param, Tensor, "param", "a Tensor")
         with at_once():
             param.set_value(self.values(param.shape, param.dtype))
 
@@ -187,6 +189,8 @@ GLOBAL_INITIALIZERS: dict[str, Initializer | None] = {"weight": None, "bias": No
 
 def set_global_initializer(weight_init: Initializer | None, bias_init: Initializer | None = None) -> None:
     """These replace the Layers' own defaults. A `ParamAttr` still has the last word."""
+    for name, given in (("weight_init", weight_init), ("bias_init", bias_init)):
+        require_type(given, (Callable, type(None)), name, "an initializer or None")
     GLOBAL_INITIALIZERS.update(weight=weight_init, bias=bias_init)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ from typing import Any
 
 from refrt import tensor
 from refrt.core import Parameter, state
+from refrt.core.checks import require_type
 from refrt.core.dtypes import as_dtype
 from refrt.core.static_mode import at_once, in_static_mode
 from refrt.ir import TensorType
 from refrt.nn.initializer import GLOBAL_INITIALIZERS, Constant, Initializer, XavierUniform
+from refrt.tensor.sizes import as_sizes
 
 _counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
@@ -65,7 +68,8 @@ def new_parameter(
 ) -> Any:
     if attr is False:
         return None
-    attr = _as_attr(attr)
+    attr, shape = _as_attr(attr), as_sizes(shape)
+    require_type(attr.learning_rate, numbers.Real, "learning_rate", "a number")
     name = attr.name or unique_name(f"{owner}.{'b' if is_bias else 'w'}")
     initializer = attr.initializer or GLOBAL_INITIALIZERS["bias" if is_bias else "weight"] or default
     if initializer is not None and not callable(initializer):

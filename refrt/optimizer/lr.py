@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from refrt.core.checks import require_type
 from refrt.tensor.publishing import missing_names
 from refrt.tensor.sizes import one_of, require_numbers
 
@@ -37,6 +38,7 @@ class LRScheduler:
         return {key: getattr(self, key) for key in self._run_time_attributes}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        require_type(state_dict, Mapping, "state_dict", "a dict, as from `load(path)`")
         vars(self).update({key: state_dict[key] for key in self._run_time_attributes})
 
     set_dict = set_state_dict

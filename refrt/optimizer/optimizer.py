@@ -7,12 +7,14 @@ learning rate is an input of the program: a training step is traced once.
 from __future__ import annotations
 
 import importlib
+import numbers
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from refrt import tensor
 from refrt.core import Tensor, state
+from refrt.core.checks import require_type
 from refrt.core.control import is_tracing
 from refrt.core.grad_mode import GradMode
 from refrt.core.static_mode import at_once, in_static_mode
@@ -48,7 +50,7 @@ class Optimizer:
         parameters = [] if parameters is None and in_static_mode() else parameters  # `minimize` finds them.
         if not isinstance(parameters, Iterable) or isinstance(parameters, Tensor | Mapping):
             raise TypeError("an optimizer needs a list of `parameters`, such as model.parameters()")
-        if not isinstance(learning_rate, LRScheduler | float | int):
+        if not isinstance(learning_rate, LRScheduler | numbers.Real):
             raise TypeError(
                 f"learning_rate must be a float or an LRScheduler, not {type(learning_rate).__name__}"
             )
@@ -64,6 +66,8 @@ class Optimizer:
             if listed and isinstance(listed[0], Mapping)
             else [{"params": listed, "learning_rate": None}]
         )
+        if not all(isinstance(group, Mapping) and "params" in group for group in groups):
+            raise TypeError("each group of parameters must be a dict with the key `params`")
         with at_once():
             self._groups = [self._group(self._defaults, **group) for group in groups]
         self._parameter_list = [slot.parameter for group in self._groups for slot in group.slots]
@@ -158,6 +162,7 @@ class Optimizer:
     def set_lr(self, value: float) -> None:
         if isinstance(self._learning_rate, LRScheduler):
             raise RuntimeError("this optimizer's learning rate belongs to a scheduler")
+        require_numbers(value=value)
         self._learning_rate = float(value)
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
@@ -189,6 +194,7 @@ class Optimizer:
 
         If a key is unknown or a value does not fit, nothing changes.
         """
+        require_type(state_dict, Mapping, "state_dict", "a dict, as from `load(path)`")
         with at_once():
             self._set_state(state_dict)
 

@@ -100,6 +100,8 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
 
 def from_dlpack(dlpack: Any) -> Tensor:
     """A copy of any array in host memory that has `__dlpack__`."""
+    if not hasattr(dlpack, "__dlpack__"):
+        raise TypeError(f"from_dlpack needs an array with `__dlpack__`, not {type(dlpack).__name__}")
     return to_tensor(np.from_dlpack(dlpack))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from refrt.core import Scalar, Tensor, state
+from refrt.core.checks import require_type
 from refrt.core.dtypes import NAMES, as_dtype
 from refrt.core.static_mode import in_static_mode
 from refrt.tensor.creation import to_tensor
@@ -51,6 +52,8 @@ def set_printoptions(
         "edgeitems": edgeitems,
         "max_line_width": linewidth,
     }
+    for name, value in given.items():
+        require_type(value, int | None, name.replace("max_line_", "line"), "an int")
     given["suppress_small"] = None if sci_mode is None else not sci_mode
     PRINT_OPTIONS.update({key: value for key, value in given.items() if value is not None})
 

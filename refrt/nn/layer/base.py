@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from refrt import tensor
 from refrt.core import Parameter, Tensor
 from refrt.core.control import in_layer
-from refrt.core.dtypes import get_default_dtype
+from refrt.core.dtypes import as_dtype, get_default_dtype
 from refrt.core.static_mode import at_once
 from refrt.nn.parameters import new_parameter, unique_name
 from refrt.tensor.places import convert_in_place
@@ -108,6 +108,8 @@ class Layer:
         return self._add_hook(Hook(hook, False, with_kwargs), prepend)
 
     def _add_hook(self, hook: Hook, prepend: bool) -> HookHandle:
+        if not callable(hook.function):
+            raise TypeError(f"a hook must be a function, not {type(hook.function).__name__}")
         self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
         return HookHandle(self, hook)
 
@@ -233,6 +235,8 @@ class Layer:
 
     def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
         """Move all parameters and buffers, and give the floating-point ones `dtype`."""
+        if dtype is not None and as_dtype(dtype).kind != "f":
+            raise TypeError(f"a Layer's dtype must be a floating-point one, not {as_dtype(dtype)}")
         for x in [*self.parameters(), *self.buffers()]:
             convert_in_place(x, device, dtype if x.dtype.kind == "f" else None)
         for layer in self.sublayers(include_self=True):

@@ -10,7 +10,7 @@ from refrt.nn import functional as F
 from refrt.nn.initializer import Constant
 from refrt.nn.layer.base import Layer
 from refrt.nn.parameters import ParamAttr
-from refrt.tensor.sizes import Sizes, as_sizes, require_rank
+from refrt.tensor.sizes import Sizes, as_sizes, require_positive_ints, require_rank
 
 
 class Normalization(Layer):
@@ -43,6 +43,9 @@ class GroupNorm(Normalization):
         dtype: Any = None,
     ) -> None:  # fmt: skip
         super().__init__(dtype=dtype)
+        require_positive_ints(num_groups=num_groups, num_channels=num_channels)
+        if num_channels % num_groups:
+            raise ValueError(f"{num_channels} channels cannot form {num_groups} groups")
         self._num_groups, self._epsilon, self._data_format = num_groups, epsilon, data_format
         self.weight, self.bias = self._affine(
             num_channels, *((weight_attr, bias_attr) if affine else (False, False))

@@ -109,6 +109,8 @@ class TransformerDecoderLayer(Block):
 class Blocks(Layer):
     def __init__(self, first: Block, num_layers: int, norm: Layer | None) -> None:
         super().__init__()
+        if not hasattr(first, "_config"):
+            raise TypeError(f"expected a Transformer layer to repeat, not {type(first).__name__}")
         self.layers = LayerList([first, *(type(first)(*first._config) for _ in range(num_layers - 1))])
         self.num_layers, self.norm = num_layers, norm
 

@@ -31,6 +31,14 @@ def _fold(operator: str, items: Any, total: Any) -> Any:
     return total
 
 
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    return _fold("add", items, start)
+
+
+def _product(items: Any, /, *, start: Any = 1) -> Any:
+    return _fold("mul", items, start)
+
+
 def _add_n(inputs: Any) -> Any:
     if not is_grown(inputs):
         return call_unconverted(tensor.add_n, inputs)
@@ -50,8 +58,8 @@ def _unstack(x: Any, axis: Any = 0, num: Any = None) -> Any:
 
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
-    sum: lambda items, /, start=0: _fold("add", items, start),
-    math.prod: lambda items, /, *, start=1: _fold("mul", items, start),
+    sum: _sum,
+    math.prod: _product,
     tensor.add_n: public(_add_n, "add_n"),
     tensor.unbind: public(_unbind, "unbind"),
     tensor.unstack: public(_unstack, "unstack"),
