@@ -110,6 +110,13 @@ def power_iteration(a, v, count):
     return repeat(count, step, v)
 
 
+def recurrence(xs, w, u, count):
+    def step(i, h):
+        return [TANH((MATMUL(indexing.Take(0)(xs, i), w) + MATMUL(h, u)) * h.size(1) ** -0.5)]
+
+    return repeat(count, step, xs.mean((0,)))
+
+
 def cases(n):
     """By name. Sizes are odd wherever an edge could be got wrong."""
     return {
@@ -129,4 +136,5 @@ def cases(n):
         "scatter": traced(scatter, (5, n), np.arange(4 * n) ** 2 % 5, (4 * n, n)),
         "scans and sorts": traced(scans, (2, 4 * n + 3)),
         "small loop": traced(power_iteration, (n, n), (n, 1), 3),
+        "recurrence": traced(recurrence, (3, 5, n + 1), (n + 1, n + 1), (n + 1, n + 1), 3),
     }

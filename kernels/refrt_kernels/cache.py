@@ -27,7 +27,7 @@ def folder() -> Path:
 
 def cached(target: str, key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, or returned earlier for this key and this version of the target's code."""
-    name = hashlib.sha256(_code_digest(target) + key.encode()).hexdigest()
+    name = _name(target, key)
     path = folder() / name
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
@@ -42,6 +42,14 @@ def cached(target: str, key: str, build: Callable[[], bytes]) -> bytes:
         draft.write_bytes(_checksum(name, content) + content)
         draft.replace(path)  # Atomic: a reader sees all of the file or none of it.
     return content
+
+
+def is_cached(target: str, key: str) -> bool:
+    return os.path.exists(folder() / _name(target, key))
+
+
+def _name(target: str, key: str) -> str:
+    return hashlib.sha256(_code_digest(target) + key.encode()).hexdigest()
 
 
 def _checksum(name: str, content: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from refrt.core.settings import settings
 
 
+@functools.cache
 def gpu() -> Any:
     """The GPU runtime. It is found by name because it sits in a higher layer, and importing it loads CUDA."""
     return importlib.import_module("refrt.runtime.gpu")

@@ -11,6 +11,7 @@ from refrt.ir import Builder, Location, Node, Program, Region, TensorType
 from refrt.ops import Primitive
 from refrt.passes.fusion import Fused
 from refrt.passes.pipeline import optimise
+from refrt.passes.stacks import can_stack
 from refrt.runtime.backend import Backend, Buffer, Replay
 from refrt.runtime.capture.plan import Fault, Plan
 from refrt.runtime.capture.planner import ROW_MAJOR, Layouts, Unplannable, make_plan
@@ -19,6 +20,7 @@ from refrt.runtime.errors import blame
 from refrt.runtime.interpreter import Interpreter, Step
 from refrt.runtime.reference import ReferenceBackend
 from refrt.runtime.scheduler import last_uses
+from refrt.runtime.stacked import StackedReplay
 
 MAX_PLANS = 256
 """How many sets of shapes a stretch remembers. In a loop, each iteration may have its own."""
@@ -30,7 +32,7 @@ class CompiledBackend(Backend):
     """Runs everything as plans: an interpreted node is just a short one. A target provides `load`."""
 
     def __init__(self) -> None:
-        self._node_replay = functools.lru_cache(MAX_NODES)(self._capture_node)
+        self.node_replay = functools.lru_cache(MAX_NODES)(self._capture_node)
 
     def load(self, plan: Plan) -> Replay:
         """Compile the plan's kernels, and return the function that runs it."""
@@ -44,7 +46,7 @@ class CompiledBackend(Backend):
 
     def compute(self, node: Node, operands: Sequence[Buffer]) -> list[Buffer]:
         types = tuple([(operand.dtype, operand.shape) for operand in operands])
-        return self._node_replay(node if node.regions else node.op, node.location, types)(operands)
+        return self.node_replay(node if node.regions else node.op, node.location, types)(operands)
 
     def _capture_node(self, what: Node | Primitive, location: Location, types: tuple) -> Replay:
         builder = Builder()
@@ -57,6 +59,11 @@ class CompiledBackend(Backend):
         return _Replayer(self, is_last_resort=True).whole(body, [shape for _, shape in types])
 
     def capture(self, program: Program, buffers: Sequence[Buffer]) -> Replay:
+        if can_stack(program):
+            return StackedReplay(self, program, self.capture_as_is)
+        return self.capture_as_is(program, buffers)
+
+    def capture_as_is(self, program: Program, buffers: Sequence[Buffer]) -> Replay:
         shapes = [getattr(buffer, "shape", ()) for buffer in buffers]
         return _Replayer(self).whole(program.body, shapes, self.layouts(program, buffers))
 

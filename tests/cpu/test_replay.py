@@ -16,7 +16,7 @@ import refrt
 from refrt.ir import INT64
 from refrt.ops import effects, indexing, linalg, pointwise
 from refrt.runtime import Executable
-from refrt.runtime.cpu import outputs
+from refrt.runtime import shelf as shelves
 from refrt_kernels import cache
 from refrt_kernels.cpu import host
 from term_programs import loop, normal, program_of
@@ -54,11 +54,11 @@ def test_results_that_were_dropped_are_used_again_within_a_budget(monkeypatch):
     for _ in range(5):
         double(x)
     assert len({id(double(x)) for _ in range(20)}) == 1
-    monkeypatch.setattr(outputs, "MAX_KEPT_BYTES", 4 * x.nbytes)
+    monkeypatch.setattr(shelves, "MAX_KEPT_BYTES", 4 * x.nbytes)
     for function in (functions := [compiled(lambda x: x + x, x) for _ in range(9)]):
         for _ in range(5):
             function(x)
-    kept = sum(shelf.nbytes * len(shelf.rows) for shelf in outputs.Shelf.stocked)
+    kept = sum(shelf.nbytes * len(shelf.rows) for shelf in shelves.Shelf.stocked)
     assert functions and 0 < kept <= 4 * x.nbytes
 
 

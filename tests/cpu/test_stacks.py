@@ -28,7 +28,7 @@ def waves(x, n):
 def test_a_list_of_any_length_is_captured(count):
     arguments = normal(2, 3), np.array(count)
     fused = optimise(program_of(waves, *arguments))["fused"]
-    assert not obstacles(fused) and obstacles(fused, "gpu")
+    assert not obstacles(fused)
     assert len(check(waves, *arguments)[0]) == count
 
 

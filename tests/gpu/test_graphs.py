@@ -1,4 +1,4 @@
-"""Plans as graphs: conditional nodes, parallel branches, single-block kernels, faults and memory."""
+"""Plans as graphs: conditional nodes, parallel branches, persistent kernels, faults and memory."""
 
 import copy
 import os
@@ -18,21 +18,26 @@ from refrt.runtime import CUDAGraphState, Executable, Interpreter
 from refrt.runtime.gpu import GpuArray, download, lowering, memory, upload
 from refrt.runtime.gpu.branches import Job, fork
 from refrt.runtime.gpu.commands import Fork, IfNode, WhileNode
+from refrt_kernels.cuda.control import REPORT
 from refrt_kernels.cuda.kernel import Hardware
 
 H100 = Hardware()
+NODES, PERSISTENT = {"lowering.STEPS_PER_LAUNCH": 0}, {"lowering.STEPS_PER_LAUNCH": 10**6}
 WAYS = {
-    "conditional nodes": {"STEPS_PER_LAUNCH": 0},
-    "shared temporaries": {"STEPS_PER_LAUNCH": 0, "ROOMY_BYTES": 0},
-    "single block": {"STEPS_PER_LAUNCH": 10**6},
-    "blocks inside nodes": {"STEPS_PER_LAUNCH": 10**6, "MOST_STAGES": 6},
+    "conditional nodes": NODES,
+    "shared temporaries": NODES | {"lowering.ROOMY_BYTES": 0},
+    "one block": PERSISTENT | {"persistent.STEPS_PER_MEETING": 10**6},
+    "all stages spread": PERSISTENT | {"persistent.STEPS_PER_MEETING": 0},
+    "some stages spread": PERSISTENT
+    | {"persistent.STEPS_PER_MEETING": 4, "persistent.MEETINGS_PER_SPREAD": 0},
+    "persistent inside nodes": PERSISTENT | {"lowering.MOST_STAGES": 6, "lowering.ROOMY_BYTES": 0},
 }
 
 
 @pytest.fixture(params=WAYS)
 def every_way(request, gpu, monkeypatch):
     for name, value in WAYS[request.param].items():
-        monkeypatch.setattr(lowering, name, value)
+        monkeypatch.setattr(f"refrt.runtime.gpu.{name}", value)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -79,11 +84,27 @@ def test_of_two_independent_faults_the_first_is_reported(gpu):
             executable.run(arguments)
 
 
-def test_a_small_loop_is_one_kernel_and_a_large_one_is_a_while_node():
-    (block,) = kernels(cases(256)["small loop"][0], H100)
-    assert (block.blocks, block.threads) == (1, 1024) and "shared(x" in block.text
-    commands = lowered(cases(1024)["small loop"][0], H100).commands
+def test_a_loop_takes_one_block_or_several_or_a_while_node():
+    (one,) = kernels(cases(64)["small loop"][0], H100)
+    assert one.blocks == 1 and "shared(x" in one.text
+    _, several = kernels(cases(512)["small loop"][0], H100)
+    assert several.blocks > 1 and several.blocks_meet
+    assert several.text.split("def all_stages")[1].count("meet(") == 2  # One of them is before the loop.
+    commands = lowered(cases(4096)["small loop"][0], H100).commands
     assert sum(isinstance(command, WhileNode) for command in commands) == 1
+
+
+@pytest.mark.parametrize("name", ["small loop", "recurrence"])
+def test_loops_over_products(name, every_way):
+    check(*cases(8)[name])
+
+
+def test_the_report_waits_for_the_check_of_an_index_and_not_for_its_use():
+    program, _ = traced(lambda x, i: TANH(indexing.Take(0)(MATMUL(MATMUL(x, x), x), i)), (8, 8), [1, 2])
+    (only,) = lowered(program, H100).commands
+    (report,) = [placed for placed in only.kernels if placed.kernel is REPORT]
+    before = [placed for placed in only.kernels if placed.branch == report.branch]
+    assert len(before) == 2 and not any(placed.after for placed in before)
 
 
 def test_a_branch_becomes_an_if_node(monkeypatch):

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from refrt.runtime import Interpreter
 from refrt.runtime.gpu.backend import GpuBackend
 from refrt.runtime.gpu.commands import kernels_of
 from refrt.runtime.gpu.lowering import Lowering
-from refrt_kernels.cuda.control import NOTHING, write_test
+from refrt_kernels.cuda.control import NOTHING, REPORT, write_test
 from refrt_kernels.cuda.kernel import Hardware
 from refrt_kernels.views import View
 
@@ -27,21 +26,18 @@ MAY_USE_FLOAT64_AND_LOCAL_MEMORY = {"sin", "cos", "tan"}
 
 
 @pytest.fixture(autouse=True)
-def h100(gpu, monkeypatch):
-    """Numba asks the current card which target a device function is for."""
-    from refrt_kernels.cuda.intrinsics import can_compile
+def compiler(gpu):
+    from refrt_kernels.cuda.compiler import can_compile
 
     if not can_compile():
         pytest.skip("needs the compiler of the cuda12 or cuda13 extra")
-    card = SimpleNamespace(compute_capability=(9, 0))
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)
 
 
 @functools.cache
-def compiled(text, threads):
-    from refrt_kernels.cuda.intrinsics import compile_ptx
+def compiled(text, threads, capability=(9, 0)):
+    from refrt_kernels.cuda.compiler import compile_ptx
 
-    ptx = compile_ptx(text, threads, (9, 0)).decode()
+    ptx = compile_ptx(text, threads, capability)
     assert len(re.findall(r"\.entry \w+", ptx)) == 1
     return ptx
 
@@ -91,7 +87,7 @@ def test_skeletons_keep_to_registers_and_use_wide_accesses(name):
         "wide rows": ["ld.global.v4", "st.global.v4", "shfl.sync.bfly"],
         "large tiles": ["ld.global.v4", "ld.shared.v4", "st.global.v4", "fma.rn.f32"],
         "scatter": ["atom.global.add.f32"],
-        "small loop": ["ld.global.v4", "st.shared", "bar.red.or"],
+        "small loop": ["ld.global.v4", "st.shared", "red.release", "ld.acquire"],
     }
     assert [word for word in wanted.get(name, ()) if word not in ptx] == []
     assert name != "misaligned map" or "ld.global.v4" not in ptx
@@ -103,8 +99,19 @@ def test_the_kernels_of_conditional_nodes_compile():
     assert "ret;" in compiled(NOTHING.text, 1)
 
 
-def test_ptx_can_be_assembled_for_a_driver_that_is_too_old_to_read_it():
-    from refrt_kernels.cuda.intrinsics import assemble
+def test_only_a_card_that_can_overlap_kernels_is_asked_to():
+    assert "griddepcontrol.wait" in compiled(REPORT.text, 1)
+    assert "griddepcontrol" not in compiled(REPORT.text, 1, (8, 0))
 
-    code = assemble(compiled(write_test(View.new(np.dtype(bool), ())).text, 1).encode(), (9, 0))
-    assert code.startswith(b"\x7fELF") and b"cudaGraphSetConditional" in code
+
+def test_other_processes_compile_the_same_machine_code(monkeypatch, tmp_path):
+    from refrt_kernels.cuda import compiler
+
+    test = write_test(View.new(np.dtype(bool), ()))
+    sources = [(kernel.text, 1) for kernel in (test, REPORT, NOTHING)]
+    monkeypatch.setenv("REFRT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiler, "LINES_PER_WORKER", 1)
+    for name, code in zip(
+        (b"cudaGraphSetConditional", b"report", b"nothing"), compiler.compile_all(sources, (9, 0))
+    ):
+        assert code.startswith(b"\x7fELF") and name in code

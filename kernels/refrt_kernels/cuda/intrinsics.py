@@ -1,4 +1,4 @@
-"""Everything that depends on Numba's CUDA compiler: what kernels need beyond its dialect, and the call.
+"""What kernels need beyond Numba's CUDA dialect.
 
 Each intrinsic writes a few LLVM instructions. `twins` has each of them again, in plain Python.
 """
@@ -7,26 +7,22 @@ from __future__ import annotations
 
 import functools
 import importlib
-import inspect
 from collections.abc import Callable
-from importlib.metadata import version
 from types import FunctionType
 from typing import Any
 
 import numpy as np
-from cuda.core import Linker, LinkerOptions, ObjectCode
-from cuda.pathfinder import DynamicLibNotFoundError
 from llvmlite import ir
 from numba import types
 from numba.cuda.cgutils import get_or_insert_function
-from numba.cuda.cudadrv import nvvm
-from numba.cuda.cudadrv.libs import get_libdevice
 from numba.cuda.extending import intrinsic
 
-from refrt_kernels.cache import cached
 from refrt_kernels.cuda import names
 
 cuda: Any = importlib.import_module("numba.cuda")  # A type checker would find the simulator's version.
+
+OVERLAPS_FROM = 9, 0
+"""The first compute capability at which a kernel can start before the one it follows has ended."""
 
 _GLOBAL, _SHARED = 1, 3  # NVVM's numbers for two address spaces.
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
@@ -42,20 +38,45 @@ def _global_pointer(builder: Any, address: Any, element: Any) -> Any:
     return builder.addrspacecast(builder.inttoptr(address, element.as_pointer(_GLOBAL)), element.as_pointer())
 
 
+def _asm(builder: Any, text: str, registers: str, result: Any, *arguments: Any) -> Any:
+    """Instructions that no access to memory may be moved across."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.asm(kind, text, f"{registers},~{{memory}}".lstrip(","), arguments, side_effect=True)
+
+
 @intrinsic
-def pointer(typing: Any, address: Any, dtype: Any) -> Any:
-    """An argument as a pointer. A negative one is minus the address of a cell that holds the address."""
+def look_up(typing: Any, argument: Any) -> Any:
+    """An argument as an address. A negative one is minus the address of a cell that holds the address."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start = builder.block
         with builder.if_then(builder.icmp_signed("<", args[0], _I64(0))):
             found, lookup = builder.load(_global_pointer(builder, builder.neg(args[0]), _I64)), builder.block
-        resolved = builder.phi(_I64)
-        resolved.add_incoming(args[0], start)
-        resolved.add_incoming(found, lookup)
-        return _global_pointer(builder, resolved, context.get_data_type(dtype.dtype))
+        address = builder.phi(_I64)
+        address.add_incoming(args[0], start)
+        address.add_incoming(found, lookup)
+        return address
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def pointer(typing: Any, address: Any, dtype: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _global_pointer(builder, args[0], context.get_data_type(dtype.dtype))
 
     return types.CPointer(dtype.dtype)(types.int64, dtype), generate
+
+
+@intrinsic
+def from_bits(typing: Any, bits: Any, dtype: Any) -> Any:
+    """The number that lies in the low bytes of an argument."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low = builder.trunc(args[0], ir.IntType(dtype.dtype.bitwidth))
+        return builder.bitcast(low, context.get_value_type(dtype.dtype))
+
+    return dtype.dtype(types.int64, dtype), generate
 
 
 @intrinsic
@@ -169,6 +190,36 @@ def atomic_add(typing: Any, base: Any, index: Any, value: Any) -> Any:
     return types.void(base, types.int64, base.dtype), generate
 
 
+def _take_turn(capability: tuple[int, int]) -> Any:
+    """Wait for the kernels before this one, and then let the next one start. Older cards never overlap."""
+    text = "griddepcontrol.wait; griddepcontrol.launch_dependents;" if capability >= OVERLAPS_FROM else ""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _asm(builder, text, "", ir.VoidType())
+
+    return intrinsic(lambda typing: (types.void(), generate))
+
+
+@intrinsic
+def arrive(typing: Any, counter: Any) -> Any:
+    """Add 1 to the counter at this address, once the whole card can see what the block has written."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _asm(builder, "red.release.gpu.global.add.u64 [$0], 1;", "l", ir.VoidType(), *args)
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
+def arrivals(typing: Any, counter: Any) -> Any:
+    """Read that counter. Later loads see what the blocks that it counts had written."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _asm(builder, "ld.acquire.gpu.global.u64 $0, [$1];", "=l,l", _I64, *args)
+
+    return types.int64(types.int64), generate
+
+
 @intrinsic
 def set_condition(typing: Any, handle: Any, value: Any) -> Any:
     """Tell a graph's IF or WHILE node which way to go. The driver resolves the symbol."""
@@ -212,59 +263,20 @@ def _libdevice(single: str, double: str, arity: int) -> Any:
     return intrinsic(lambda typing, a, b: (a(a, a), generate))
 
 
-def _device_function(function: Callable[..., Any]) -> Any:
+def device_function(function: Callable[..., Any]) -> Any:
     return cuda.jit(device=True, forceinline=True)(function)
 
 
 @functools.cache
-def _namespace() -> dict[str, Any]:
+def card_namespace(capability: tuple[int, int]) -> dict[str, Any]:
     math = {name: _libdevice(f"{name}f", name, arity) for name, arity in names.MATH.items()}
     own: list[Any] = [pointer, shared, split, advance, load4, store4, shuffle, atomic_add, set_condition]
-    own += [split_by_inverse, from_half, to_half]
-    namespace = {"cuda": cuda, "inf": np.inf, **names.TYPES, **math}
+    own += [split_by_inverse, from_half, to_half, look_up, from_bits, arrive, arrivals]
+    namespace = {"cuda": cuda, "inf": np.inf, "take_turn": _take_turn(capability), **names.TYPES, **math}
     namespace |= {function.__name__: function for function in own}
     namespace["rounded_product"] = _libdevice("fmul_rn", "dmul_rn", 2)
     helpers: dict[str, Any] = {}
     for function in names.HELPERS:  # Each may call those before it.
         rebound = FunctionType(function.__code__, function.__globals__ | math | helpers)
-        helpers[function.__name__] = _device_function(rebound)
+        helpers[function.__name__] = device_function(rebound)
     return namespace | helpers
-
-
-def can_compile() -> bool:
-    """numba-cuda by itself has only the simulator. The compiler comes with a CUDA toolkit."""
-    try:
-        return nvvm.is_available() and get_libdevice() is not None
-    except DynamicLibNotFoundError:
-        return False
-
-
-def compile_ptx(text: str, threads: int, capability: tuple[int, int]) -> bytes:
-    """Kernel source to PTX, through the disk cache."""
-
-    def build() -> bytes:
-        namespace = dict(_namespace())
-        *stages, kernel = names.define(text, namespace)
-        namespace |= {stage.__name__: _device_function(stage) for stage in stages}
-        signature = (types.int64,) * len(inspect.signature(kernel).parameters)
-        # A product hides its waits only if a multiprocessor has the registers for two blocks of it.
-        bounds = (threads, 2) if names.add_outer_product.__name__ in text else threads
-        return cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=bounds)[0].encode()
-
-    return cached("cuda", f"{_compiler()} {capability} {threads}\n{text}", build)
-
-
-def assemble(ptx: bytes, capability: tuple[int, int]) -> bytes:
-    """PTX to machine code. A driver does that itself, unless the toolkit's PTX is newer than it is."""
-
-    def build() -> bytes:
-        options = LinkerOptions(arch="sm_{}{}".format(*capability))
-        return bytes(Linker(ObjectCode.from_ptx(ptx), options=options).link("cubin").code)
-
-    return cached("cuda", ptx.decode(), build)
-
-
-@functools.cache
-def _compiler() -> str:
-    """The path of libdevice tells toolkits apart."""
-    return f"numba {version('numba')}, numba-cuda {version('numba-cuda')}, {get_libdevice()}"

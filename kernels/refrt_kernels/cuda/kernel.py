@@ -22,7 +22,7 @@ LANES = 4
 NEIGHBOURS = 8
 """Memory arrives 32 bytes at a time, so at least this many neighbours should be read together."""
 PLACE_IN_GRID = "block, blocks = cuda.blockIdx.x, cuda.gridDim.x"
-"""Nothing else in a kernel asks where its block is. So a kernel can also be given a part of a larger grid."""
+"""Nothing else in a kernel asks where its block is. So a stage can be given a part of a larger grid."""
 
 
 @dataclass(frozen=True)
@@ -33,29 +33,39 @@ class Hardware:
     warp: int = 32
     threads: int = 256
     """In an ordinary block. A power of four, so that a block is also a square."""
-    most_threads: int = 1024
+    blocks_at_once: int = 8
+    """How many ordinary blocks a multiprocessor can hold."""
+    most_shared_bytes: int = 227 * 1024
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The threads that a kernel may use."""
+    """The threads and the memory that a kernel may use."""
 
     warp: int
     threads: int
+    multiprocessors: int
     most_blocks: int
+    constants: Mapping[Memory, np.ndarray]
+    """Memory whose contents are known. A single number from it is passed as an argument, and not loaded."""
     resident: Mapping[Memory, int] = field(default_factory=dict)
     """The memory that lives in the block's shared memory, with its offset there."""
+    scratch: int = 0
+    """Where the shared memory begins that a kernel may use as it likes."""
     is_stage: bool = False
-    """Whether the code is one stage of a single-block kernel, and not a kernel of its own."""
+    """Whether the code is one stage of a persistent kernel, and not a kernel of its own."""
 
     @classmethod
-    def filling(cls, hardware: Hardware) -> Grid:
+    def filling(cls, hardware: Hardware, constants: Mapping[Memory, np.ndarray]) -> Grid:
         """As many blocks as the card can hold at once. Each loops over its share of the work."""
-        per_multiprocessor = 2 * hardware.most_threads // hardware.threads
-        return cls(hardware.warp, hardware.threads, hardware.multiprocessors * per_multiprocessor)
+        most_blocks = hardware.multiprocessors * hardware.blocks_at_once
+        return cls(hardware.warp, hardware.threads, hardware.multiprocessors, most_blocks, constants)
 
     def blocks_for(self, threads: int) -> int:
         return min(ceil_divide(threads, self.threads), self.most_blocks)
+
+    def is_number(self, view: View) -> bool:
+        return view.memory in self.constants and view.memory.nbytes == view.dtype.itemsize
 
     def space(self, view: View) -> str:
         """The intrinsic that turns this view's argument into a pointer."""
@@ -77,6 +87,8 @@ class CudaKernel:
     blocks: int = 1
     threads: int = 1
     shared_bytes: int = 0
+    blocks_meet: bool = False
+    """Whether its blocks wait for each other, so that all must be on the card at once."""
 
 
 class CudaSource(Source):
@@ -84,8 +96,7 @@ class CudaSource(Source):
 
     grid: Grid
     shared_bytes = 0
-    cooperates = False
-    """Whether the threads of a block wait for each other."""
+    has_taken_turn = False
     bound: frozenset[str] = frozenset()
     """The parameters that have been turned into pointers."""
 
@@ -94,27 +105,32 @@ class CudaSource(Source):
         later, self.lines = self.lines[position:], self.lines[:position]
         for name, view in self.arguments.items():
             if isinstance(view, View) and name not in self.bound and name not in known:
-                self.line(f"{name} = {self.grid.space(view)}({name}, {stored_type(view.dtype)})")
+                address = name if self.grid.is_stage else f"look_up({name})"
+                self.line(f"{name} = {self.grid.space(view)}({address}, {stored_type(view.dtype)})")
                 self.bound |= {name}
         self.lines += later
 
+    def take_turn(self) -> None:
+        """A kernel may start while the one before it still runs. It must not touch a tensor until here."""
+        if not (self.has_taken_turn or self.grid.is_stage):
+            self.line("take_turn()")
+        self.has_taken_turn = True
+
     def finish(self, name: str, blocks: int) -> CudaKernel:
         body, self.lines = self.lines, []
-        self.line(PLACE_IN_GRID)
-        self.line("status = pointer(status, int64)")
-        self.bind_pointers(len(self.lines))
         if not self.grid.is_stage:
-            # After a fault nothing more is written, so the operands that caused it can still be read.
-            # Threads that will wait for each other must agree on whether to go on.
-            with self.block(
-                "if cuda.syncthreads_or(int32(status[0]))" if self.cooperates else "if status[0] != 0"
-            ):
-                self.line("return")
+            self.line(PLACE_IN_GRID)
+            self.line("status = pointer(status, int64)")
+        self.bind_pointers(len(self.lines))
+        self.take_turn()
         self.lines += body
+        text = self.text(name, ["status", "block", "blocks"] if self.grid.is_stage else ["status"])
         arguments = [self.grid.argument(argument) for argument in self.arguments.values()]
-        return CudaKernel(
-            self.text(name, ["status"]), arguments, blocks, self.grid.threads, self.shared_bytes
-        )
+        return CudaKernel(text, arguments, blocks, self.grid.threads, self.shared_bytes)
+
+    def step_on(self, counter: str, step: str) -> None:
+        """A stage's sizes are known, so its loops are worth unrolling."""
+        self.line(f"{counter} += {step}" if self.grid.is_stage else f"{counter} = advance({counter}, {step})")
 
     @contextmanager
     def loop(self, counter: str, start: str, stop: str, step: int = 1) -> Iterator[None]:

@@ -59,6 +59,8 @@ class NestWriter(NestSource, CudaSource):
         self.sizes = (*nest.kept, *nest.folded)
         self.kept, self.folded = list(range(len(nest.kept))), list(range(len(nest.kept), len(self.sizes)))
         self.jobs, self.length = math.prod(nest.kept), math.prod(nest.folded)
+        self.numbers: dict[Step, str] = {}
+        """The parameters that stand for loads of constants."""
 
     @property
     def is_atomic(self) -> bool:
@@ -123,7 +125,6 @@ class NestWriter(NestSource, CudaSource):
 
     def write_scan(self) -> CudaKernel:
         """Each thread totals a piece of the row, and then scans it on from the pieces before it."""
-        self.cooperates = True
         (only,) = self.passes()
         (scan,), name = only.folds, self.names[only.folds[0]]
         piece = self.parameter("n", ceil_divide(self.length, self.grid.threads))
@@ -148,7 +149,6 @@ class NestWriter(NestSource, CudaSource):
 
     def write_teams(self, team: int) -> CudaKernel:
         """Adjacent threads read adjacent memory, so a team's members are adjacent only along rows."""
-        self.cooperates = True
         teams = self.grid.threads // team
         gap = 1 if self.runs_along_rows else teams
         jobs, length = self.parameter("n", self.jobs), self.parameter("n", self.length)
@@ -170,7 +170,7 @@ class NestWriter(NestSource, CudaSource):
                 for fold in each.folds:
                     self.combine_team(fold, team, gap)
             self.write_once(once)
-            self.line(f"first = advance(first, blocks * {teams})")
+            self.step_on("first", f"blocks * {teams}")
         return self.finish("fold", self.grid.blocks_for(self.jobs * team))
 
     def write_share(self, steps: Sequence[Step], team: int, may_be_wide: bool) -> None:
@@ -212,7 +212,7 @@ class NestWriter(NestSource, CudaSource):
         """Show this thread's value to the block. Returns a template for reading any thread's."""
         name, kind = self.names[fold], "float32" if fold.dtype == "float16" else stored_type(fold.dtype)
         self.shared_bytes = 8 * self.grid.threads
-        self.line(f"{name}_parts = shared(0, {kind})")
+        self.line(f"{name}_parts = shared({self.grid.scratch}, {kind})")
         self.line(f"{name}_parts[cuda.threadIdx.x] = {name}")
         self.line("cuda.syncthreads()")
         return f"{working_type(fold.dtype)}({name}_parts[{{}}])"
@@ -226,7 +226,7 @@ class NestWriter(NestSource, CudaSource):
         with self.block(f"while job < {count}"):
             self.locate("job", axes)
             yield
-            self.line(f"job = advance(job, blocks * {self.grid.threads * width})")
+            self.step_on("job", f"blocks * {self.grid.threads * width}")
 
     def locate(self, flat: str, axes: Sequence[int]) -> None:
         self.decode(flat, [f"i{axis}" for axis in axes], [self.sizes[axis] for axis in axes])
@@ -235,6 +235,14 @@ class NestWriter(NestSource, CudaSource):
         """The loads and stores that can move four aligned elements at once along the last of `axes`."""
         plain = (x for x in steps if isinstance(x, Load | Store) and len(x.inputs) == isinstance(x, Store))
         return [x for x in plain if axes and x.dtype.itemsize == 4 and is_wide(x.view, axes[-1])]
+
+    def element(self, step: Access) -> str:
+        if not self.grid.is_number(step.view):
+            return super().element(step)
+        if step not in self.numbers:
+            bits = int.from_bytes(self.grid.constants[step.view.memory].tobytes(), "little", signed=True)
+            self.numbers[step] = self.parameter("number", bits)
+        return f"from_bits({self.numbers[step]}, {stored_type(step.dtype)})"
 
     def write_lanes(self, steps: Sequence[Step], wide: Sequence[Access], axes: Sequence[int]) -> None:
         """The steps for one element, or for four between wide loads and wide stores."""

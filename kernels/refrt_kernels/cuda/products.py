@@ -77,7 +77,7 @@ class ProductWriter(NestWriter):
 
     def __init__(self, product: Product, tiling: Tiling, grid: Grid, ending: Nest) -> None:
         super().__init__(ending, grid)
-        self.product, self.tiling, self.cooperates = product, tiling, True
+        self.product, self.tiling = product, tiling
         self.patch, self.dtype = tiling.patch, product.out.dtype.name
         self.shared_bytes = tiling.shared_elements * product.out.dtype.itemsize
         self.tile = {"a": tiling.height, "b": tiling.width}
@@ -92,7 +92,7 @@ class ProductWriter(NestWriter):
         self.decode("block", ["part", "batch", "a_tile", "b_tile"], tiling.blocks(self.product))
         self.line(f"rest, b_thread = split(cuda.threadIdx.x, {tiling.width // self.patch})")
         self.line(f"own_slice, a_thread = split(rest, {tiling.height // self.patch})")
-        self.line(f"memory = shared(0, {self.dtype})")
+        self.line(f"memory = shared({self.grid.scratch}, {self.dtype})")
         for side in sides(self.product):
             self.prepare(side)
         self.line(f"zero = {self.dtype}(0)")
@@ -101,6 +101,7 @@ class ProductWriter(NestWriter):
         share = self.parameter("n", ceil_divide(depth, tiling.parts * tiling.slab) * tiling.slab)
         self.line(f"begin = part * {share}")
         self.line(f"end = min(begin + {share}, {self.parameter('n', depth)})")
+        self.take_turn()
         self.walk_depth()
         position, known = len(self.lines), set(self.arguments)
         self.finish_tile()
@@ -233,7 +234,7 @@ class ProductWriter(NestWriter):
                 self.line(f"job = {' + '.join(terms)}")
                 self.locate("job", self.kept)
                 self.write_lanes(self.nest.steps, wide, self.kept)
-            self.line(f"place = advance(place, {threads * lanes})")
+            self.step_on("place", str(threads * lanes))
 
     def add_slices(self, size: int, is_wide: bool) -> None:
         read, add = ("load4(memory, {})", "add_lanes({}, {})") if is_wide else ("memory[{}]", "{} + {}")

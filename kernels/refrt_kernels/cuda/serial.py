@@ -37,7 +37,7 @@ def write_routine(routine: Routine, grid: Grid) -> CudaKernel:
 def _write_block_sort(routine: Routine, grid: Grid) -> CudaKernel:
     """Bottom-up merging, in which every element finds its own next place."""
     source = CudaSource()
-    source.grid, source.cooperates = grid, True
+    source.grid = grid
     arguments = [source.parameter("x", view) for view in routine.reads + routine.writes]
     arguments += [source.parameter("n", number) for number in routine.numbers]
     for line in _MERGE_SORT.format(", ".join(arguments)).splitlines():

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refrt_kernels.cuda.kernel import LANES, NEIGHBOURS, SHARED_BYTES, Hardware, ceil_divide
+from refrt_kernels.cuda.kernel import LANES, NEIGHBOURS, SHARED_BYTES, Grid, ceil_divide
 from refrt_kernels.description import Product
 
 # In clock cycles of one multiprocessor. They come from the card's specification, not from timing.
@@ -57,15 +57,15 @@ def tilings(threads: int, itemsize: int) -> Iterator[Tiling]:
                 yield tiling
 
 
-def choose_tiling(product: Product, hardware: Hardware, may_split: bool = True) -> Tiling:
+def choose_tiling(product: Product, grid: Grid, may_split: bool = True) -> Tiling:
     """Large tiles fetch the least for each multiplication, but small ones keep more of the card busy."""
-    whole = list(tilings(hardware.threads, product.out.dtype.itemsize))
+    whole = list(tilings(grid.threads, product.out.dtype.itemsize))
     split = [
         tiling._replace(parts=parts)
         for tiling in whole
-        if may_split and (parts := hardware.multiprocessors // _block_count(product, tiling)) > 1
+        if may_split and (parts := grid.multiprocessors // _block_count(product, tiling)) > 1
     ]
-    return min(whole + split, key=lambda tiling: _cycles(product, tiling, hardware))
+    return min(whole + split, key=lambda tiling: _cycles(product, tiling, grid))
 
 
 def _block_count(product: Product, tiling: Tiling) -> int:
@@ -73,10 +73,10 @@ def _block_count(product: Product, tiling: Tiling) -> int:
     return parts * batch * down * across
 
 
-def _cycles(product: Product, tiling: Tiling, hardware: Hardware) -> float:
+def _cycles(product: Product, tiling: Tiling, grid: Grid) -> float:
     """The time of the busiest multiprocessor. It holds two blocks, and one works while the other waits."""
     patch, height, width, slab, slices, parts = tiling
-    turns = ceil_divide(_block_count(product, tiling), hardware.multiprocessors)
+    turns = ceil_divide(_block_count(product, tiling), grid.multiprocessors)
     slabs = ceil_divide(product.counts[-1], parts * slab)
     multiplying = height * width * (1 + 2 / patch) / _PRODUCTS_PER_CYCLE  # With the reads of shared memory.
     fetching = (height + width) / _FETCHES_PER_CYCLE

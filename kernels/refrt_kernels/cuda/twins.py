@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import bisect
 import operator
+import random
 import sys
 import threading
+import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 import numpy as np
 from numba import cuda
-from numba.cuda.simulator.kernel import FakeCUDAKernel
+from numba.cuda.simulator.kernel import BlockManager, FakeCUDAKernel
+from numba.cuda.simulator.kernelapi import FakeCUDAModule, swapped_cuda_module
 from scipy.special import erf
 
 from refrt_kernels.cuda import names
@@ -57,8 +61,11 @@ class Cast:
         return np.asarray(value).astype(self.dtype)[()]
 
 
+_WORD = Cast(np.int64)
+
+
 def _split_by_inverse(flat: int, size: int, inverse: int) -> tuple[int, int]:
-    quotient = int(flat) * inverse >> 62
+    quotient = int(flat) * int(inverse) >> 62
     return quotient, flat - quotient * size
 
 
@@ -76,7 +83,8 @@ class Machine:
         self._kernels: dict[str, Any] = {}
         self._shared: dict[int, np.ndarray] = {}
         self._shared_bytes = 0
-        self._offered: dict[int, Any] = {}
+        self._offered: dict[tuple[int, int], Any] = {}
+        self._has_ended = False
         self._atomic = threading.Lock()
 
     def allocate(self, nbytes: int) -> int:
@@ -97,15 +105,36 @@ class Machine:
         interval = sys.getswitchinterval()
         sys.setswitchinterval(1e-6)  # The simulator spins at each barrier until Python switches threads.
         try:
-            self._kernels[kernel.text][kernel.blocks, kernel.threads](*arguments)
+            if kernel.blocks_meet:
+                self._run_side_by_side(self._kernels[kernel.text].fn, kernel, arguments)
+            else:
+                self._kernels[kernel.text][kernel.blocks, kernel.threads](*arguments)
         finally:
             sys.setswitchinterval(interval)
 
+    def _run_side_by_side(self, function: Any, kernel: CudaKernel, arguments: Sequence[int]) -> None:
+        """The simulator runs one block after another, and the first would wait for ever."""
+        shape = (kernel.blocks, 1, 1), (kernel.threads, 1, 1)
+        with (
+            swapped_cuda_module(function, FakeCUDAModule(*shape, 0)),
+            ThreadPoolExecutor(kernel.blocks) as pool,
+        ):
+            self._has_ended = False
+            managers = [BlockManager(function, *shape, debug=False) for _ in range(kernel.blocks)]
+            runs = [pool.submit(each.run, (k, 0, 0), *arguments) for k, each in enumerate(managers)]
+            try:
+                for run in as_completed(runs):
+                    run.result()
+            finally:
+                self._has_ended = True
+
     def _compile(self, text: str) -> Any:
-        twins = ("pointer", "shared", "load4", "store4", "shuffle", "atomic_add", "set_condition")
+        twins = ["look_up", "pointer", "shared", "load4", "store4", "shuffle", "atomic_add", "set_condition"]
+        twins += ["arrive", "arrivals"]
         namespace = {
             "cuda": cuda, "inf": np.inf, "split": divmod, "advance": operator.add,
-            "rounded_product": operator.mul, "split_by_inverse": _split_by_inverse,
+            "rounded_product": operator.mul, "split_by_inverse": _split_by_inverse, "take_turn": lambda: None,
+            "from_bits": lambda bits, kind: np.array([bits], np.int64).view(kind.dtype)[0],
             "from_half": lambda bits: np.float32(bits.view(np.float16)),
             "to_half": lambda value: np.float16(value).view(np.uint16),
             **{name: Cast(kind) for name, kind in names.TYPES.items()},
@@ -117,12 +146,17 @@ class Machine:
         # both simulate a kernel and compile it.
         return FakeCUDAKernel(names.define(text, namespace)[-1], device=False)
 
+    def find(self, address: int) -> tuple[np.ndarray, int]:
+        """The allocation that an address is in, and its offset there."""
+        start = self.addresses[bisect.bisect_right(self.addresses, address) - 1]
+        return self.blocks[start], int(address) - start
+
+    def look_up(self, argument: int) -> int:
+        return int(self.pointer(-argument, _WORD)[0]) if argument < 0 else argument
+
     def pointer(self, address: int, kind: Cast) -> Pointer:
         np.seterr(all="ignore")  # Every thread starts here, and a card gives NaN and infinity in silence.
-        if address < 0:
-            address = int(self.pointer(-address, Cast(np.int64))[0])
-        start = self.addresses[bisect.bisect_right(self.addresses, address) - 1]
-        return Pointer(self.blocks[start], address - start, kind.dtype)
+        return Pointer(*self.find(address), kind.dtype)
 
     def shared(self, offset: int, kind: Cast) -> Pointer:
         block = self._shared.setdefault(_thread().blockIdx.x, _unwritten(self._shared_bytes))
@@ -136,15 +170,24 @@ class Machine:
 
     def shuffle(self, value: Any, distance: int) -> Any:
         thread = _thread()
-        self._offered[thread.threadIdx.x] = value
+        self._offered[thread.blockIdx.x, thread.threadIdx.x] = value
         thread.syncthreads()
-        theirs = self._offered[thread.threadIdx.x ^ distance]
+        theirs = self._offered[thread.blockIdx.x, thread.threadIdx.x ^ distance]
         thread.syncthreads()
         return theirs
 
     def atomic_add(self, base: Pointer, index: int, value: Any) -> None:
         with self._atomic:
             base[index] += value
+
+    def arrive(self, counter: int) -> None:
+        self.atomic_add(self.pointer(counter, _WORD), 0, 1)
+
+    def arrivals(self, counter: int) -> int:
+        if self._has_ended:
+            raise RuntimeError("another block has failed")
+        time.sleep(random.random() / 1000)  # Blocks leave a meeting in any order.
+        return self.pointer(counter, _WORD)[0]
 
     def set_condition(self, handle: int, value: Any) -> None:
         self.conditions[handle] = bool(value)

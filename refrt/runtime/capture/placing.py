@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from refrt.runtime.capture.plan import Command, Launch, launches
+from refrt.runtime.capture.plan import Command, Launch, views_of
 from refrt_kernels.description import Access, Kernel, Nest, Product, Store
 from refrt_kernels.views import Memory, Sizes, View
 
@@ -35,9 +35,7 @@ def place_directly(commands: list[Command], copies: Collection[Kernel], fixed: s
             for view in (*command.kernel.reads, *command.kernel.writes):
                 users[view.memory][command.kernel] = None
         else:
-            nested = [launch.kernel for launch in launches([command])]
-            stays.update(view.memory for kernel in nested for view in (*kernel.reads, *kernel.writes))
-            stays.update(view.memory for view in _conditions(command))
+            stays.update(view.memory for view in views_of([command]))
     gone: set[Kernel] = set()
     for command in reversed(commands):  # So that in a chain of joins, each piece moves only once.
         if isinstance(command, Launch) and (copy := command.kernel) in copies:
@@ -48,12 +46,6 @@ def place_directly(commands: list[Command], copies: Collection[Kernel], fixed: s
                 gone.add(copy)
                 users[target.memory].update(dict.fromkeys(others))
     commands[:] = [x for x in commands if not (isinstance(x, Launch) and x.kernel in gone)]
-
-
-def _conditions(command: Command) -> list[View]:
-    if isinstance(command, Launch):
-        return []
-    return [command.condition, *(x for nested in command[1:] for inner in nested for x in _conditions(inner))]
 
 
 def _moved(kernels: Sequence[Kernel], source: View, target: View) -> bool:

@@ -80,3 +80,14 @@ def launches(commands: Sequence[Command]) -> Iterator[Launch]:
         else:
             for nested in command[1:]:
                 yield from launches(nested)
+
+
+def views_of(commands: Sequence[Command]) -> Iterator[View]:
+    """Every use of memory: reads, writes and conditions."""
+    for command in commands:
+        if isinstance(command, Launch):
+            yield from (*command.kernel.reads, *command.kernel.writes)
+        else:
+            yield command.condition
+            for nested in command[1:]:
+                yield from views_of(nested)

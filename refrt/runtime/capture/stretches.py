@@ -49,9 +49,9 @@ class _Excerpt(Region):
         return super().graph.subgraph(self.nodes)
 
 
-def obstacles(program: Program, device: str = "cpu") -> list[Obstacle]:
-    """Where and why an optimised program is more than one launch. Only the CPU turns lists into stacks."""
-    if device == "cpu" and can_stack(program):
+def obstacles(program: Program) -> list[Obstacle]:
+    """Where and why an optimised program is more than one launch."""
+    if can_stack(program):
         program = use_stacks(program, capacity=1)
     return list(_all_obstacles(program.body))
 

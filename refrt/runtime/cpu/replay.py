@@ -7,14 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from refrt.ir import Program
-from refrt.passes.stacks import can_stack
 from refrt.runtime.backend import Buffer, Replay
 from refrt.runtime.capture.plan import Plan
 from refrt.runtime.capture.planner import Layouts
 from refrt.runtime.compiled import CompiledBackend, explain
 from refrt.runtime.cpu.assembler import Assembly, cpu_kernel
 from refrt.runtime.cpu.outputs import allocator, new_array
-from refrt.runtime.cpu.stacked import StackedReplay
 from refrt_kernels.cpu.layout import FAILED, FINISHED
 from refrt_kernels.cpu.threads import POOL, machine_function
 from refrt_kernels.description import Kernel
@@ -27,11 +25,6 @@ _workspaces: list[np.ndarray] = []
 class CpuBackend(CompiledBackend):
     def load(self, plan: Plan) -> Replay:
         return CpuReplay(plan).run
-
-    def capture(self, program: Program, buffers: Sequence[Buffer]) -> Replay:
-        if can_stack(program):
-            return StackedReplay(program, super().capture)
-        return super().capture(program, buffers)
 
     def layouts(self, program: Program, buffers: Sequence[Buffer]) -> Layouts:
         """Only a backward program reads saved values, and it likes images as convolutions have left them."""

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
-from refrt.ir import Builder, Node, TensorType
+from refrt.ir import Builder, TensorType
 from refrt.ops import Primitive
-from refrt.runtime.backend import load_backend
+from refrt.runtime.backend import Replay, load_backend
+from refrt.runtime.compiled import CompiledBackend
 from refrt.runtime.gpu.device import current_device
 from refrt.runtime.gpu.memory import GpuArray, download, upload
 from refrt.runtime.interpreter import Interpreter
 
 __all__ = ["GpuArray", "download", "require", "run", "synchronize", "upload"]
+
+_TYPE = operator.attrgetter("dtype", "shape")
 
 
 def require() -> None:
@@ -27,12 +31,13 @@ def synchronize() -> None:
 
 def run(op: Primitive, buffers: Sequence[Any]) -> GpuArray:
     """Compute one primitive, as the interpreter would if it were a node."""
-    node = _node(op, *(TensorType(buffer.dtype, buffer.shape) for buffer in buffers))
-    return Interpreter(load_backend("numba", "gpu")).run_node(node, [upload(x) for x in buffers])[0]
+    return _replay(op, *map(_TYPE, buffers))(buffers)[0]
 
 
 @functools.lru_cache(maxsize=4096)
-def _node(op: Primitive, *types: TensorType) -> Node:
-    """Reusing the node lets the backend reuse its plan."""
-    builder = Builder()
-    return builder.emit(op, [builder.region.add_argument(type) for type in types])
+def _replay(op: Primitive, *types: tuple) -> Replay:
+    builder, backend = Builder(), cast(CompiledBackend, load_backend("numba", "gpu"))
+    node = builder.emit(op, [builder.region.add_argument(TensorType(*type)) for type in types])
+    if op.skeleton:
+        return backend.node_replay(op, node.location, types)
+    return lambda buffers: Interpreter(backend).run_node(node, list(map(upload, buffers)))

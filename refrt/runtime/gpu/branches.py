@@ -33,18 +33,36 @@ def dependences(jobs: Sequence[Job]) -> list[set[int]]:
     return needs
 
 
+def critical_path(needs: Sequence[set[int]]) -> set[int]:
+    """The longest chain of jobs."""
+    lengths: list[int] = []
+    for its in needs:
+        lengths.append(1 + max((lengths[need] for need in its), default=0))
+    path, candidates = set(), set(range(len(needs)))
+    while candidates:
+        path.add(last := max(candidates, key=lambda number: (lengths[number], -number)))
+        candidates = needs[last]
+    return path
+
+
 def fork(jobs: Sequence[Job]) -> list[Command]:
-    """Each job joins the branch that lets it start soonest, as if every kernel took one unit of time."""
+    """Crossing between branches takes time, so the longest chain has the first to itself.
+
+    Any other job joins the branch that lets it start soonest, as if every kernel took one unit of time.
+    """
     placed: list[OnBranch] = []
     ends: list[int] = []
     last = [-1] * MOST_BRANCHES
     # For each branch, the latest job of every other branch that it has waited for.
     awaited = [[-1] * MOST_BRANCHES for _ in last]
-    for number, (job, needs) in enumerate(zip(jobs, dependences(jobs))):
+    all_needs = dependences(jobs)
+    critical = critical_path(all_needs)
+    for number, (job, needs) in enumerate(zip(jobs, all_needs)):
         ready = max((ends[need] for need in needs), default=0)
         start, _, branch = min(
             (max(ready, ends[tail] if tail >= 0 else 0), tail not in needs, branch)
             for branch, tail in enumerate(last)
+            if (branch == 0) == (number in critical)
         )
         after = []
         for need in sorted(needs, reverse=True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from refrt_kernels.cuda.kernel import CudaKernel
@@ -48,3 +48,21 @@ def kernels_of(commands: Sequence[Command]) -> Iterator[CudaKernel]:
             yield command.test
             for body in command[1:]:
                 yield from kernels_of(body)
+
+
+def in_order(
+    commands: Sequence[Command],
+    holds: Callable[[CudaKernel], bool],
+    order: Callable[[Fork], Iterable[CudaKernel]] = lambda fork: kernels_of([fork]),
+) -> Iterator[CudaKernel]:
+    """The kernels of one run, without the tests. Launch each before asking for the next."""
+    for command in commands:
+        if isinstance(command, IfNode):
+            yield from in_order(command.then if holds(command.test) else command.otherwise, holds, order)
+        elif isinstance(command, WhileNode):
+            while holds(command.test):
+                yield from in_order(command.body, holds, order)
+        elif isinstance(command, Fork):
+            yield from order(command)
+        else:
+            yield command

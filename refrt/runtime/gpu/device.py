@@ -6,7 +6,7 @@ import importlib.util
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,6 +20,8 @@ class Device(Protocol):
     """Everything goes, in order, through one stream. Only `read` and `synchronize` wait for it."""
 
     hardware: Hardware
+    mailbox: int
+    """The address of a word in the host's memory that kernels can write to."""
 
     def enter_thread(self) -> None:
         """Get ready for calls from this thread."""
@@ -34,8 +36,14 @@ class Device(Protocol):
 
     def read(self, address: int, array: np.ndarray) -> None: ...
 
-    def prepare(self, kernel: CudaKernel) -> Callable[[Sequence[int]], None]:
-        """Compile a kernel, and return a function that launches it. Call that with `lock` held."""
+    def load(self, kernels: Sequence[CudaKernel]) -> None:
+        """Compile them. Only a kernel that has been loaded can be prepared or recorded."""
+
+    def prepare(self, kernel: CudaKernel, arguments: Sequence[int]) -> tuple[Any, Callable[[], None]]:
+        """The arguments as an array that may be changed, and a function that launches the kernel on it."""
+
+    def report_of(self, launch: Callable[[list[int]], None], addresses: list[int]) -> int:
+        """Launch something, and wait only until one of its kernels has written to the mailbox."""
 
     def record(self, commands: Sequence[Command], arguments: Arguments) -> Callable[[], None]:
         """Build a graph without running anything, and return a function that launches it."""
@@ -53,8 +61,8 @@ _is_forked = False
 
 def current_device() -> Device:
     global _device
-    if hasattr(_threads, "device"):
-        return _threads.device
+    if device := getattr(_threads, "device", None):
+        return device
     if _is_forked:
         raise RuntimeError(
             "the GPU cannot be used in a process that was forked after its parent had used CUDA. "

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,12 +12,20 @@ from cuda.bindings import driver
 from cuda.core import Device
 from numba import cuda
 
-from refrt.runtime.gpu.commands import Command, Fork, IfNode, WhileNode, kernels_of
+from refrt.runtime.gpu.commands import Command, Fork, IfNode, WhileNode
 from refrt.runtime.gpu.device import Arguments, lock
-from refrt_kernels.cuda.intrinsics import assemble, can_compile, compile_ptx
+from refrt.runtime.progress import CompileProgress
+from refrt_kernels.cuda.compiler import can_compile, compile_all, entry_name
+from refrt_kernels.cuda.intrinsics import OVERLAPS_FROM
 from refrt_kernels.cuda.kernel import CudaKernel, Hardware
 
 _SUCCESS, _OUT_OF_MEMORY = driver.CUresult.CUDA_SUCCESS, driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+_ATTRIBUTE = driver.CUlaunchAttributeID
+_SHARED_LIMIT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+_NO_MAIL = -1
+_PATIENCE = 100_000
+"""How often the host looks into the mailbox, for a few milliseconds, before it waits for the whole stream."""
+OVERLAP = 1
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -29,8 +35,8 @@ def check(result: tuple[Any, ...]) -> Any:
     return result[-1]
 
 
-def _handle(stream: Any) -> int:
-    return int(stream.__cuda_stream__()[1])
+def _handle(stream: Any) -> Any:
+    return driver.CUstream(int(stream.__cuda_stream__()[1]))
 
 
 class Card:
@@ -42,11 +48,14 @@ class Card:
         self.numba_stream = cuda.stream()
         self.device = Device()
         self.device.set_current()
-        self.stream = self.device.create_stream(self.numba_stream)  # The same one, seen through cuda.core.
         self.handle = _handle(self.numba_stream)
         card = cuda.get_current_device()
         self.capability = tuple(card.compute_capability)
-        self.hardware = Hardware(multiprocessors=card.MULTIPROCESSOR_COUNT)
+        self.can_overlap = self.capability >= OVERLAPS_FROM and OVERLAP > 0
+        shared_bytes = self.device.properties.max_shared_memory_per_block_optin
+        self.hardware = Hardware(multiprocessors=card.MULTIPROCESSOR_COUNT, most_shared_bytes=shared_bytes)
+        self.mailbox = int(check(driver.cuMemHostAlloc(8, driver.CU_MEMHOSTALLOC_DEVICEMAP)))
+        self._mail = ctypes.c_int64.from_address(self.mailbox)
         self._functions: dict[tuple[str, int], Any] = {}
 
     def enter_thread(self) -> None:
@@ -69,36 +78,65 @@ class Card:
     def synchronize(self) -> None:
         check(driver.cuStreamSynchronize(self.handle))
 
-    def load(self, kernel: CudaKernel) -> Any:
-        key = kernel.text, kernel.threads
-        if key not in self._functions:
-            ptx = compile_ptx(kernel.text, kernel.threads, self.capability)
-            loaded = driver.cuModuleLoadData(ptx + b"\0")
-            if loaded[0] == driver.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
-                loaded = driver.cuModuleLoadData(assemble(ptx, self.capability))
-            (name,) = re.findall(rb"\.entry (\w+)", ptx)
-            self._functions[key] = check(driver.cuModuleGetFunction(check(loaded), name))
-        return self._functions[key]
+    def load(self, kernels: Sequence[CudaKernel]) -> None:
+        sources = dict.fromkeys((kernel.text, kernel.threads) for kernel in kernels)
+        missing = [source for source in sources if source not in self._functions]
+        with CompileProgress(len(missing)) as progress:
+            for source, code in zip(missing, compile_all(missing, self.capability)):
+                module = check(driver.cuModuleLoadData(code))
+                function = check(driver.cuModuleGetFunction(module, entry_name(source[0]).encode()))
+                check(driver.cuFuncSetAttribute(function, _SHARED_LIMIT, self.hardware.most_shared_bytes))
+                self._functions[source] = function
+                progress.advance()
+                progress.compiling()
 
-    def prepare(self, kernel: CudaKernel, on: Any = None) -> Callable[[Sequence[int]], None]:
-        """Numba's own launch takes 23 us. With the argument block laid out in advance it takes 4."""
-        count = len(kernel.arguments) + 2  # With the status word's address, and room for a test's handle.
-        values: Any = (ctypes.c_int64 * count)()
-        slots = (ctypes.c_void_p * count)(*(ctypes.addressof(values) + 8 * k for k in range(count)))
-        shape = kernel.blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
-        function, stream = self.load(kernel), self.handle if on is None else _handle(on)
+    def prepare(
+        self, kernel: CudaKernel, arguments: Sequence[int], on: Any = None, overlaps: bool = False
+    ) -> tuple[Any, Callable[[], None]]:
+        """Numba's own launch takes 23 us. With everything laid out in advance it takes 4."""
+        values: Any = (ctypes.c_int64 * len(arguments))(*arguments)
+        slots = (ctypes.c_void_p * len(values))(
+            *(ctypes.addressof(values) + 8 * k for k in range(len(values)))
+        )
+        config = _launch_config(kernel, self.handle if on is None else _handle(on), overlaps)
+        function, start = self._functions[kernel.text, kernel.threads], ctypes.addressof(slots)
 
-        def launch(arguments: Sequence[int]) -> None:
-            values[: len(arguments)] = arguments
-            check(driver.cuLaunchKernel(function, *shape, stream, ctypes.addressof(slots), 0))
+        def launch(_kept_alive: Any = (values, slots)) -> None:
+            if (result := driver.cuLaunchKernelEx(config, function, start, 0))[0]:
+                check(result)
 
-        return launch
+        return values, launch
+
+    def report_of(self, launch: Callable[[list[int]], None], addresses: list[int]) -> int:
+        word = self._mail
+        if word.value == _NO_MAIL:  # An earlier wait was interrupted, and its report may be on the way.
+            self.synchronize()
+        word.value = _NO_MAIL
+        launch(addresses)
+        for _ in range(_PATIENCE):
+            if word.value != _NO_MAIL:
+                return word.value
+        self.synchronize()
+        return word.value
 
     def record(self, commands: Sequence[Command], arguments: Arguments) -> Callable[[], None]:
-        for kernel in kernels_of(commands):
-            self.load(kernel)  # Whatever can be expected to fail does so before the capture begins.
         with lock:
-            return functools.partial(Graph(self, commands, arguments).launch, self.stream)
+            return Graph(self, commands, arguments).launch
+
+
+def _launch_config(kernel: CudaKernel, stream: Any, overlaps: bool) -> Any:
+    config, attribute = driver.CUlaunchConfig(), driver.CUlaunchAttribute()
+    config.gridDimX, config.gridDimY, config.gridDimZ = kernel.blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = kernel.threads, 1, 1
+    config.sharedMemBytes, config.hStream = kernel.shared_bytes, stream
+    if kernel.blocks_meet:
+        attribute.id, attribute.value.cooperative = _ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
+    elif overlaps:
+        attribute.id = _ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+    if kernel.blocks_meet or overlaps:
+        config.attrs, config.numAttrs = [attribute], 1
+    return config
 
 
 class Graph:
@@ -118,41 +156,48 @@ class Graph:
                     builder.close()
             raise
         self.graph = top.complete()
+        self.executable = self.graph.handle
 
-    def launch(self, stream: Any) -> None:
-        self.graph.launch(stream)
+    def launch(self) -> None:
+        check(driver.cuGraphLaunch(self.executable, self.card.handle))
 
     def build(
-        self, builder: Any, commands: Sequence[Command], then: Callable[[Any], None] | None = None
+        self, builder: Any, commands: Sequence[Command], test: Callable[..., None] | None = None
     ) -> None:
+        """`test` adds the kernel that ends the body of a loop."""
         self.builders.append(builder.begin_building())
+        previous: Command | None = None
         for command in commands:
             if isinstance(command, IfNode):
                 condition = builder.create_condition()
-                self.add(builder, command.test, int(condition.handle))
+                self.add(builder, previous, command.test, int(condition.handle))
                 for arm, body in zip(builder.if_else(condition), command[1:]):
                     self.build(arm, body)
             elif isinstance(command, WhileNode):
-                self.add_loop(builder, command)
+                self.add_loop(builder, previous, command)
             elif isinstance(command, Fork):
                 self.add_fork(builder, command)
             else:
-                self.add(builder, command)
-        if then is not None:
-            then(builder)
+                self.add(builder, previous, command)
+            previous = command
+        if test is not None:
+            test(builder, previous)
         builder.end_building()
 
-    def add(self, builder: Any, kernel: CudaKernel, *handle: int) -> None:
-        self.card.prepare(kernel, builder.stream)([*self.arguments[kernel], *handle])
+    def add(self, builder: Any, previous: Command | None, kernel: CudaKernel, *handle: int) -> None:
+        """A kernel that follows another starts early, and waits in `take_turn`. That hides its launch."""
+        overlaps = self.card.can_overlap and isinstance(previous, CudaKernel) and not previous.blocks_meet
+        _, launch = self.card.prepare(kernel, [*self.arguments[kernel], *handle], builder.stream, overlaps)
+        launch()
 
-    def add_loop(self, builder: Any, loop: WhileNode) -> None:
+    def add_loop(self, builder: Any, previous: Command | None, loop: WhileNode) -> None:
         condition = builder.create_condition()
 
-        def test(where: Any) -> None:
-            self.add(where, loop.test, int(condition.handle))
+        def test(where: Any, previous: Command | None) -> None:
+            self.add(where, previous, loop.test, int(condition.handle))
 
-        test(builder)
-        self.build(builder.while_loop(condition), loop.body, then=test)
+        test(builder, previous)
+        self.build(builder.while_loop(condition), loop.body, test)
 
     def add_fork(self, builder: Any, fork: Fork) -> None:
         """While streams are being captured, waiting for an event becomes an edge of the graph."""
@@ -160,10 +205,12 @@ class Graph:
         self.builders += branches[1:]
         awaited = {kernel for placed in fork.kernels for kernel in placed.after}
         events: dict[CudaKernel, Any] = {}
+        latest: dict[int, CudaKernel] = {}
         for kernel, branch, after in fork.kernels:
             for earlier in after:
                 branches[branch].stream.wait(events[earlier])
-            self.add(branches[branch], kernel)
+            self.add(branches[branch], None if after and OVERLAP < 2 else latest.get(branch), kernel)
+            latest[branch] = kernel
             if kernel in awaited:
                 events[kernel] = branches[branch].stream.record()
         type(builder).join(*branches)

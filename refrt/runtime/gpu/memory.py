@@ -7,13 +7,17 @@ whatever uses it next joins the same stream behind them.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
+import weakref
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from refrt.runtime.gpu.device import current_device
+from refrt.runtime.shelf import Shelf
 
 _SMALLEST_BLOCK = 256
 
@@ -34,17 +38,18 @@ def spare_bytes() -> int:
 def release_spare_blocks() -> None:
     """Give the pool back to the driver. It happens by itself when the card is full."""
     device = current_device()
+    Shelf.clear_all()
     for size in list(_spare):
-        while address := _take_spare(size):
-            device.free(address)
+        with contextlib.suppress(IndexError):
+            while True:
+                device.free(_spare[size].pop())
     device.synchronize()
 
 
-def _take_spare(size: int) -> int:
-    try:
-        return _spare[size].pop()
-    except IndexError:  # Asking first would race with other threads.
-        return 0
+@functools.lru_cache(maxsize=4096)
+def _pool_for(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[list[int], int]:
+    size = block_size(math.prod(shape) * dtype.itemsize)
+    return _spare[size], size
 
 
 def _allocate(size: int) -> int:
@@ -61,15 +66,17 @@ def _allocate(size: int) -> int:
 class GpuArray:
     """A dense array that owns its block. It never changes once the kernels that fill it have run."""
 
-    __slots__ = ("address", "dtype", "known", "pool", "shape")
+    __slots__ = ("address", "dtype", "known", "pool", "shape", "__weakref__")
 
     def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         self.dtype, self.shape, self.address = dtype, shape, 0
         self.known: np.ndarray | None = None
         """The value of a scalar that came from the host, such as a size. Reading it need not wait."""
-        size = block_size(math.prod(shape) * dtype.itemsize)
-        self.pool = _spare[size]
-        self.address = _take_spare(size) or _allocate(size)
+        self.pool, size = _pool_for(dtype, shape)
+        try:
+            self.address = self.pool.pop()
+        except IndexError:  # Asking first would race with other threads.
+            self.address = _allocate(size)
 
     def __del__(self) -> None:
         if self.address:
@@ -81,6 +88,19 @@ class GpuArray:
 
     def __repr__(self) -> str:
         return f"<GpuArray {self.dtype} {list(self.shape)}>"
+
+
+_arenas: weakref.WeakSet[GpuArray] = weakref.WeakSet()
+
+
+def shared_arena(nbytes: int) -> GpuArray:
+    """Room for temporaries, at an address that a graph can keep. Calls take turns, so plans can share it."""
+    largest = max(_arenas, key=lambda arena: arena.shape, default=None)
+    if largest is None or largest.shape[0] < nbytes:
+        # Earlier plans hold on to the old ones. Doubling keeps their sum below the size of the newest.
+        largest = GpuArray(np.dtype("uint8"), (max(nbytes, 2 * largest.shape[0] if largest else 0),))
+        _arenas.add(largest)
+    return largest
 
 
 def upload(array: np.ndarray | GpuArray) -> GpuArray:

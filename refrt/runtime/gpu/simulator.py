@@ -5,21 +5,23 @@ from __future__ import annotations
 import functools
 import random
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from refrt.runtime.gpu.commands import Command, Fork, IfNode, WhileNode
+from refrt.runtime.gpu.commands import Command, Fork, in_order
 from refrt.runtime.gpu.device import Arguments, lock
 from refrt_kernels.cuda.kernel import CudaKernel, Hardware
 from refrt_kernels.cuda.twins import Machine
 
 
 class Simulator:
-    hardware = Hardware(multiprocessors=1, warp=2, threads=4, most_threads=4)
+    hardware = Hardware(multiprocessors=2, warp=2, threads=4, blocks_at_once=1)
     """Each simulated thread is a Python thread. This tiny card still has several warps and blocks."""
 
     def __init__(self) -> None:
         self.machine = Machine()
+        self.mailbox = self.machine.allocate(8)
         self.dice = random.Random(0)
 
     def enter_thread(self) -> None:
@@ -37,13 +39,25 @@ class Simulator:
             self.machine.free(address)
 
     def write(self, address: int, array: np.ndarray) -> None:
-        self.machine.blocks[address][: array.nbytes] = array.reshape(-1).view(np.uint8)
+        self.bytes_at(address, array.nbytes)[:] = array.reshape(-1).view(np.uint8)
 
     def read(self, address: int, array: np.ndarray) -> None:
-        array.reshape(-1).view(np.uint8)[:] = self.machine.blocks[address][: array.nbytes]
+        array.reshape(-1).view(np.uint8)[:] = self.bytes_at(address, array.nbytes)
 
-    def prepare(self, kernel: CudaKernel) -> Callable[[Sequence[int]], None]:
-        return functools.partial(self.machine.launch, kernel)
+    def bytes_at(self, address: int, count: int) -> np.ndarray:
+        block, start = self.machine.find(address)
+        return block[start : start + count]
+
+    def load(self, kernels: Sequence[CudaKernel]) -> None:
+        pass
+
+    def prepare(self, kernel: CudaKernel, arguments: Sequence[int]) -> tuple[Any, Callable[[], None]]:
+        values = list(arguments)
+        return values, functools.partial(self.machine.launch, kernel, values)
+
+    def report_of(self, launch: Callable[[list[int]], None], addresses: list[int]) -> int:
+        launch(addresses)
+        return int(self.bytes_at(self.mailbox, 8).view(np.int64)[0])
 
     def record(self, commands: Sequence[Command], arguments: Arguments) -> Callable[[], None]:
         return functools.partial(self.walk, commands, arguments)
@@ -53,18 +67,10 @@ class Simulator:
             self.machine.launch(test, [*arguments[test], id(test)])
             return self.machine.conditions.pop(id(test))
 
-        for command in commands:
-            if isinstance(command, IfNode):
-                self.walk(command.then if holds(command.test) else command.otherwise, arguments)
-            elif isinstance(command, WhileNode):
-                while holds(command.test):
-                    self.walk(command.body, arguments)
-            elif isinstance(command, Fork):
-                self.walk(self.interleave(command), arguments)
-            else:
-                self.machine.launch(command, arguments[command])
+        for kernel in in_order(commands, holds, self.interleave):
+            self.machine.launch(kernel, arguments[kernel])
 
-    def interleave(self, fork: Fork) -> list[Command]:
+    def interleave(self, fork: Fork) -> list[CudaKernel]:
         """Any order that the card could choose, so that a missing edge shows as a wrong result."""
         queues = [
             [p for p in reversed(fork.kernels) if p.branch == branch] for branch in range(fork.branches)

@@ -18,8 +18,8 @@ MOST_KERNELS = 48
 def listing(programs: Mapping[str, Program], origins: Origins) -> str:
     # These load Numba, which pictures have no other use for.
     from refrt.runtime.cpu.assembler import cpu_kernel
-    from refrt.runtime.gpu.lowering import write_alone
-    from refrt_kernels.cuda.kernel import Hardware
+    from refrt_kernels.cuda.kernel import Grid, Hardware
+    from refrt_kernels.cuda.skeletons import write_alone
 
     parts = []
     for name, program in programs.items():
@@ -38,7 +38,9 @@ def listing(programs: Mapping[str, Program], origins: Origins) -> str:
             nodes = [launch.node for launch in launches if launch.node]
             sides = {
                 "CPU": text,
-                "CUDA, as a launch of its own": write_alone(launches[0].kernel, Hardware()).text,
+                "CUDA, as a launch of its own": write_alone(
+                    launches[0].kernel, Grid.filling(Hardware(), {})
+                ).text,
             }
             parts.append(
                 ("<details open>" if len(parts) == 1 else "<details>")
