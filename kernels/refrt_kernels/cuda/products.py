@@ -18,7 +18,7 @@ from refrt_kernels.cuda.kernel import LANES, NEIGHBOURS, CudaKernel, Grid, ceil_
 from refrt_kernels.cuda.names import slab_place
 from refrt_kernels.cuda.nests import NestWriter
 from refrt_kernels.cuda.tiling import Tiling
-from refrt_kernels.description import Nest, Product, Step
+from refrt_kernels.description import Load, Nest, Product, Step, Store
 from refrt_kernels.views import View, merge_axes
 
 
@@ -67,6 +67,20 @@ def sides(product: Product) -> tuple[Side, Side]:
         Side("a", product.a, range(batch, rows), range(rows, len(product.a.shape))),
         Side("b", product.b, range(depth, len(product.b.shape)), range(batch, depth)),
     )
+
+
+def packed(product: Product) -> tuple[Nest, Product] | None:
+    """A copy of `b` that runs along the depth, if its own neighbours are far apart, as in a filter."""
+    (_, side), b = sides(product), product.b
+    if product.batch or 1 in (b.strides[side.line_axes[-1]], b.strides[side.depth_axes[-1]]):
+        return None
+    order = [*side.line_axes, *side.depth_axes]
+    copy = View.new(b.dtype, b.shape, order)
+    if not is_wide(copy, side.depth_axes[-1]) or b.size > b.memory.nbytes // b.dtype.itemsize:
+        return None
+    load = Load(b.dtype, (), b.transposed(order))
+    store = Store(b.dtype, (load,), copy.transposed(order))
+    return Nest(load.view.shape, (), [load, store]), dataclasses.replace(product, b=copy)
 
 
 class ProductWriter(NestWriter):

@@ -17,7 +17,7 @@ from refrt_kernels.cuda.control import NOTHING, REPORT, write_test
 from refrt_kernels.cuda.endings import Epilogue, ending, fills_its_memory, is_epilogue, sum_of_parts
 from refrt_kernels.cuda.kernel import MAX_ARGUMENTS, CudaKernel, Grid, Hardware, ceil_divide
 from refrt_kernels.cuda.nests import write_nest
-from refrt_kernels.cuda.products import ProductWriter, in_memory_order
+from refrt_kernels.cuda.products import ProductWriter, in_memory_order, packed
 from refrt_kernels.cuda.skeletons import needs_tiles, nest_of, write_alone
 from refrt_kernels.cuda.tiling import choose_tiling
 from refrt_kernels.description import Kernel, Nest, Product, fault_codes
@@ -182,6 +182,10 @@ class Lowering:
         if nest:
             reads = sum(view.home is out.home for view in nest.reads)
             epilogue = Epilogue(nest, out.home.slot == ARENA and self.uses[out.home] == 1 + reads)
+        if packing := packed(product):
+            copy, product = packing
+            self.set_aside(product.b.memory)
+            yield self.job(write_nest(copy, self.grid), copy)
         tiling = choose_tiling(product, self.grid, may_split=fills_its_memory(out))
         if tiling.parts == 1:
             last = ending(out, epilogue)
