@@ -61,8 +61,8 @@ class Backend:
     """Whether it has `run_model`."""
     is_isolated = False
     """Whether it already does its work in another process, and gives up after `self.timeout` seconds."""
-    last_words_to_decline: str | None = None
-    """If its process dies after printing this, then the program was unsupported, and it is no crash."""
+    last_words_to_decline: Sequence[str] = ()
+    """If its process dies after printing one of these, the program was unsupported, and it is no crash."""
     found_as: str | None = None
 
     @property

@@ -75,8 +75,8 @@ class Isolated(Backend):
 
 
 class _Child:
-    def __init__(self, excuse: str | None) -> None:
-        self.excuse = excuse
+    def __init__(self, excuses: Sequence[str]) -> None:
+        self.excuses = excuses
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
         self.process: Any = subprocess.Popen(
             [sys.executable, "-c", _START, *sys.path],
@@ -103,8 +103,8 @@ class _Child:
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self.process.wait()
             said = last_lines(self.log, start)
-            is_excused = self.excuse and any(self.excuse in line for line in said)
-            answer = Unsupported(self.excuse) if is_excused else Crash(how_it_ended(status, said))
+            excused = [line for line in said if any(excuse in line for excuse in self.excuses)]
+            answer = Unsupported(excused[0]) if excused else Crash(how_it_ended(status, said))
             self.stop()
         except BaseException:  # After an interruption, its late answer would be taken for the next one.
             self.stop()

@@ -51,9 +51,8 @@ def test_a_process_may_die_to_decline():
         print("there is no such op", flush=True)
         os._exit(1)
 
-    assert (
-        check(backend=at_tanh(die, last_words_to_decline="no such op"), isolate=True).verdict == "unsupported"
-    )
+    report = check(backend=at_tanh(die, last_words_to_decline=["no such type", "no such op"]), isolate=True)
+    assert (report.verdict, report.declined) == ("unsupported", {"forward": "there is no such op"})
 
 
 def test_a_backends_own_composite_keeps_its_meaning_in_the_backward_program():

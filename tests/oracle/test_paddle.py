@@ -83,6 +83,13 @@ def test_onnxruntime():
 
 
 @needs("paddle", "paddle2onnx", "onnxruntime")
+def test_a_feature_that_paddle2onnx_refuses_is_no_crash():
+    lowered = paddle.jit.to_static(lambda x: x.flip(0)).lower(paddle.static.InputSpec([None, 3]))
+    (report,) = checked("onnxruntime", oracle.Case.of(lowered.traced, X))
+    assert "unsupported features" in report.declined["forward"]
+
+
+@needs("paddle", "paddle2onnx", "onnxruntime")
 def test_loops_and_transposed_convolutions_survive_paddle2onnx():
     def doubled(x, n):
         for _ in range(n):

@@ -19,7 +19,7 @@ FATAL = 4
 
 class OnnxRuntime(FileBackend):
     name = "onnxruntime"
-    last_words_to_decline = "Due to the unsupported operators, the conversion is aborted"
+    last_words_to_decline = "the conversion is aborted", "There are unsupported features"
 
     def __init__(self) -> None:
         require_installed("paddle", "paddle2onnx", "onnxruntime", extra="onnx")
