@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from refrt import tensor
-from refrt.core import Tensor, state
+from refrt.core import Tensor, devices, state
 from refrt.core.checks import require_type
 from refrt.core.control import is_tracing
 from refrt.core.grad_mode import GradMode
@@ -112,14 +112,18 @@ class Optimizer:
         raise NotImplementedError
 
     def step(self) -> None:
-        """Update each parameter that has a gradient. After a compiled backward pass, this is compiled too."""
+        """Update each parameter that has a gradient. If kernels made the gradients, this is compiled too."""
         if in_static_mode():
             raise RuntimeError("in static-graph mode, call `minimize(loss)` once instead of `step()`")
         if is_tracing() or not (self._has_compiled_gradients() and _updates().try_converted_step(self)):
             self._step()
 
     def _has_compiled_gradients(self) -> bool:
-        return any(p._track is not None and p._track.is_compiled for p in self._parameter_list)
+        """On the GPU, even eager ops are compiled kernels."""
+        return any(
+            p._track is not None and (p._track.is_compiled or devices.device_of(p._data) == "gpu")
+            for p in self._parameter_list
+        )
 
     def _step(self) -> None:
         rate = self.get_lr()

@@ -80,7 +80,7 @@ class StackedReplay:
         if isinstance(buffer, Stack) and buffer.room.shape[0] == capacity:
             room = buffer.room
         else:
-            room = np.empty((capacity, *type.shape), type.dtype)  # type: ignore[type-var]
+            room = np.empty((capacity, *type.shape), type.dtype)
             for position, item in enumerate(buffer):
                 room[position] = self.backend.download(item)
         return [self.backend.upload(room), self.backend.upload(np.array(len(buffer)))]

@@ -184,8 +184,7 @@ class Methods:
     @property
     def __cuda_array_interface__(self: Any) -> dict[str, Any]:
         """Read-only, since values are shared. A tensor on the CPU does not have this attribute."""
-        interface = self._current()._data.__cuda_array_interface__
-        return interface | {"data": (interface["data"][0], True)}
+        return self._current()._data.__cuda_array_interface__
 
     def __deepcopy__(self: Any, memo: dict[int, Any]) -> Tensor:
         """Values never change, so a new handle is a full copy."""

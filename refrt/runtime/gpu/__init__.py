@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from refrt.ir import Builder, TensorType
 from refrt.ops import Primitive
+from refrt.ops.layout import Reshape
 from refrt.runtime.backend import Replay, load_backend
 from refrt.runtime.compiled import CompiledBackend
 from refrt.runtime.gpu.device import current_device
@@ -38,6 +39,9 @@ def run(op: Primitive, buffers: Sequence[Any]) -> GpuArray:
 def _replay(op: Primitive, *types: tuple) -> Replay:
     builder, backend = Builder(), cast(CompiledBackend, load_backend("numba", "gpu"))
     node = builder.emit(op, [builder.region.add_argument(TensorType(*type)) for type in types])
+    if isinstance(op, Reshape) and len(types) == 1:
+        shape = node.results[0].type.shape
+        return lambda buffers: [upload(buffers[0]).reshaped(cast(tuple[int, ...], shape))]
     if op.skeleton:
         return backend.node_replay(op, node.location, types)
     return lambda buffers: Interpreter(backend).run_node(node, list(map(upload, buffers)))

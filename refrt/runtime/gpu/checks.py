@@ -17,7 +17,7 @@ def with_checks_apart(commands: Sequence[Command]) -> list[Command]:
     result: list[Command] = []
     for command in commands:
         if not isinstance(command, Launch):
-            result.append(command._make([command.condition, *map(with_checks_apart, command[1:])]))
+            result.append(type(command)(command.condition, *map(with_checks_apart, command[1:])))
         elif isinstance(command.kernel, Nest):
             result += [Launch(nest, command.node) for nest in _apart(command.kernel)]
         else:

@@ -64,12 +64,14 @@ def _allocate(size: int) -> int:
 
 
 class GpuArray:
-    """A dense array that owns its block. It never changes once the kernels that fill it have run."""
+    """A dense array. It never changes once the kernels that fill it have run."""
 
-    __slots__ = ("address", "dtype", "known", "pool", "shape", "__weakref__")
+    __slots__ = ("address", "dtype", "known", "owner", "pool", "shape", "__weakref__")
 
     def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         self.dtype, self.shape, self.address = dtype, shape, 0
+        self.owner: GpuArray | None = None
+        """The array whose block this one shares, if it has none of its own."""
         self.known: np.ndarray | None = None
         """The value of a scalar that came from the host, such as a size. Reading it need not wait."""
         self.pool, size = _pool_for(dtype, shape)
@@ -79,8 +81,21 @@ class GpuArray:
             self.address = _allocate(size)
 
     def __del__(self) -> None:
-        if self.address:
+        if self.address and self.owner is None:
             self.pool.append(self.address)
+
+    def reshaped(self, shape: tuple[int, ...]) -> GpuArray:
+        view = object.__new__(GpuArray)
+        view.owner, view.known = self.owner or self, None
+        view.dtype, view.shape, view.address = self.dtype, shape, self.address
+        return view
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Another library reads it on its own stream, so ours must have finished."""
+        current_device().synchronize()
+        address = self.address if math.prod(self.shape) else 0
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": (address, True), "version": 3}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy must not share the address, which would be freed twice."""
@@ -106,11 +121,22 @@ def shared_arena(nbytes: int) -> GpuArray:
 def upload(array: np.ndarray | GpuArray) -> GpuArray:
     if isinstance(array, GpuArray):
         return array
+    return _copied(array) if array.ndim else _number(array.dtype, array.tobytes())
+
+
+@functools.lru_cache(maxsize=1024)
+def _number(dtype: np.dtype[Any], data: bytes) -> GpuArray:
+    """Python's numbers and learning rates come from the host again and again, and seldom change."""
+    value = np.frombuffer(data, dtype).reshape(())
+    result = _copied(value)
+    result.known = value
+    return result
+
+
+def _copied(array: np.ndarray) -> GpuArray:
     result = GpuArray(array.dtype, array.shape)
     if array.size:
         current_device().write(result.address, np.asarray(array, order="C"))
-    if array.ndim == 0:
-        result.known = array.copy()
     return result
 
 

@@ -6,6 +6,7 @@ import functools
 import operator
 import struct
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -79,16 +80,13 @@ class GpuReplay:
         if list(map(_TYPE, buffers)) != self.types:
             expected, got = (_listed(types) for types in (self.types, list(map(_TYPE, buffers))))
             raise ValueError(f"the program takes ({expected}), but was given ({got})")
-        arrays = list(buffers)
+        arrays = [x if type(x) is GpuArray else upload(x) for x in buffers]
         if self.shelf:
             arrays += self.shelf.take()
         else:
             for dtype, shape in self.output_types:
                 arrays.append(GpuArray(dtype, shape))
-        try:
-            addresses = list(map(_ADDRESS, arrays))
-        except AttributeError:  # Some are still on the host.
-            return self.run(list(map(upload, buffers)))
+        addresses = list(map(_ADDRESS, arrays))
         with lock:
             if not self.may_fail:
                 self.launch(addresses)
@@ -99,9 +97,13 @@ class GpuReplay:
     def raise_first_fault(self, addresses: list[int]) -> None:
         """Kernels carry on after a fault, in any order. So the call is run again, a kernel at a time."""
         launcher, fetch = functools.cache(self.launcher), functools.partial(self.fetch, addresses)
+
+        def holds(test: CudaKernel) -> bool:
+            return bool(fetch(cast(View, test.arguments[0])))
+
         self.device.write(self.status.address, np.zeros(1, INT64))
         try:
-            for kernel in in_order(self.lowering.commands, lambda test: bool(fetch(test.arguments[0]))):
+            for kernel in in_order(self.lowering.commands, holds):
                 launcher(kernel)(addresses)
                 if kernel in self.lowering.may_fail and (code := download(self.status)[0]):
                     fault = self.lowering.plan.faults[code - 1]
@@ -166,7 +168,7 @@ class _Copy:
 
     def fill(self, addresses: list[int]) -> None:
         self.addresses = []  # In case of Ctrl-C.
-        self.pack(self.staged, 0, *[addresses[position] + start for position, start in self.places])
+        self.pack(self.staged.data, 0, *[addresses[position] + start for position, start in self.places])
         self.device.write(self.cells.address, self.staged)
         self.addresses = addresses
 
