@@ -65,7 +65,9 @@ def test_unknown_sizes_that_do_not_fit(sample):
         on_the_gpu(sample, unknown_sizes=True)
 
 
-@pytest.mark.parametrize("hardware", [Hardware(1, 2, 4, 2), Hardware(3, 4, 16, 4)], ids=["tiny", "small"])
+@pytest.mark.parametrize(
+    "hardware", [Hardware(1, 2, 4, 2, 1), Hardware(3, 4, 16, 2, 2)], ids=["tiny", "small"]
+)
 @pytest.mark.parametrize("name", SMALL)
 def test_skeletons_in_the_simulator(name, hardware, gpu, monkeypatch):
     if gpu.hardware.warp == 32:

@@ -120,7 +120,7 @@ def split_by_inverse(typing: Any, flat: Any, size: Any, inverse: Any) -> Any:
 
 @intrinsic
 def advance(typing: Any, job: Any, step: Any) -> Any:
-    """A sum that NVVM cannot see through. It would unroll a loop over the grid, which seldom turns twice."""
+    """A sum that NVVM cannot see through. It would unroll the loop, for no gain and many registers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(_I64, [_I64, _I64])

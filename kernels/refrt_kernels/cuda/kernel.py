@@ -35,6 +35,8 @@ class Hardware:
     """In an ordinary block. A power of four, so that a block is also a square."""
     blocks_at_once: int = 8
     """How many ordinary blocks a multiprocessor can hold."""
+    rounds: int = 64
+    """How many times over a grid may fill the card. Many short blocks keep it busy until the very end."""
     most_shared_bytes: int = 227 * 1024
 
 
@@ -46,6 +48,8 @@ class Grid:
     threads: int
     multiprocessors: int
     most_blocks: int
+    """As many as fill the card, or its share of the card."""
+    rounds: int
     constants: Mapping[Memory, np.ndarray]
     """Memory whose contents are known. A single number from it is passed as an argument, and not loaded."""
     resident: Mapping[Memory, int] = field(default_factory=dict)
@@ -57,12 +61,14 @@ class Grid:
 
     @classmethod
     def filling(cls, hardware: Hardware, constants: Mapping[Memory, np.ndarray]) -> Grid:
-        """As many blocks as the card can hold at once. Each loops over its share of the work."""
         most_blocks = hardware.multiprocessors * hardware.blocks_at_once
-        return cls(hardware.warp, hardware.threads, hardware.multiprocessors, most_blocks, constants)
+        return cls(
+            hardware.warp, hardware.threads, hardware.multiprocessors, most_blocks, hardware.rounds, constants
+        )
 
     def blocks_for(self, threads: int) -> int:
-        return min(ceil_divide(threads, self.threads), self.most_blocks)
+        """If they are too few for the work, each loops over its share."""
+        return min(ceil_divide(threads, self.threads), self.most_blocks * self.rounds)
 
     def is_number(self, view: View) -> bool:
         return view.memory in self.constants and view.memory.nbytes == view.dtype.itemsize
@@ -128,9 +134,14 @@ class CudaSource(Source):
         arguments = [self.grid.argument(argument) for argument in self.arguments.values()]
         return CudaKernel(text, arguments, blocks, self.grid.threads, self.shared_bytes)
 
-    def step_on(self, counter: str, step: str) -> None:
-        """A stage's sizes are known, so its loops are worth unrolling."""
-        self.line(f"{counter} += {step}" if self.grid.is_stage else f"{counter} = advance({counter}, {step})")
+    @contextmanager
+    def shares(self, counter: str, stop: str, step: int, threads: int) -> Iterator[None]:
+        """Each block takes `step` at a time. If the grid has all the `threads` it needs, that is no loop."""
+        is_loop = self.grid.blocks_for(threads) * self.grid.threads < threads
+        with self.block(f"{'while' if is_loop else 'if'} {counter} < {stop}"):
+            yield
+            if is_loop:
+                self.line(f"{counter} += blocks * {step}")
 
     @contextmanager
     def loop(self, counter: str, start: str, stop: str, step: int = 1) -> Iterator[None]:

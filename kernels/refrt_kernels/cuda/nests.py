@@ -1,26 +1,20 @@
-"""Loop nests as CUDA kernels.
-
-A map gives each element a thread. A nest with folded axes gives each job a *team* of threads,
-from one to a whole block, which share the folded axes and then combine what they have found.
-"""
+"""Loop nests as CUDA kernels: a thread for each element or job, or a block for each scan."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from refrt_kernels.cuda.arithmetic import VARIANTS
 from refrt_kernels.cuda.kernel import (
     LANES,
-    NEIGHBOURS,
     CudaKernel,
     CudaSource,
     Grid,
     ceil_divide,
     is_wide,
-    power_of_two,
     stored_type,
 )
 from refrt_kernels.description import (
@@ -30,22 +24,11 @@ from refrt_kernels.description import (
     Fold,
     Load,
     Nest,
-    Require,
     Scan,
     Step,
     Store,
 )
 from refrt_kernels.source import NestSource, working_type
-
-
-def write_nest(nest: Nest, grid: Grid) -> CudaKernel:
-    writer = NestWriter(nest, grid)
-    if not nest.folded or writer.is_atomic:
-        return writer.write_map()
-    if writer.is_long_scan:
-        return writer.write_scan()
-    team = writer.team_size()
-    return writer.write_teams(team) if team > 1 else writer.write_jobs()
 
 
 def _scatters(step: Step) -> bool:
@@ -83,19 +66,6 @@ class NestWriter(NestSource, CudaSource):
         largest = max(views, key=lambda view: math.prod(n for n, by in zip(self.sizes, view.strides) if by))
         across, along = (abs(largest.strides[axes[-1]]) or math.inf for axes in (self.kept, self.folded))
         return along < across
-
-    def team_size(self) -> int:
-        """Enough threads to fill the card, as long as each has something to do."""
-        if self.nest.is_ordered:
-            return 1
-        filling = self.grid.threads * self.grid.most_blocks // self.jobs
-        if self.runs_along_rows:
-            # A row that is read again stays in the L1 cache only if few are open, which takes large teams.
-            is_reread = sum(bool(each.inside) for each in self.passes()) > 1
-            least = self.length // (2 * LANES) if is_reread else NEIGHBOURS
-            return power_of_two(min(max(least, filling), self.length // LANES, self.grid.threads))
-        most = self.grid.threads // min(self.jobs, NEIGHBOURS, self.grid.warp)
-        return power_of_two(min(filling, self.length // LANES, most))
 
     def write_map(self) -> CudaKernel:
         axes = self.kept + self.folded if self.runs_along_rows else self.folded + self.kept
@@ -147,66 +117,9 @@ class NestWriter(NestSource, CudaSource):
         walk_piece(only.inside)
         return self.finish("scan", self.jobs)
 
-    def write_teams(self, team: int) -> CudaKernel:
-        """Adjacent threads read adjacent memory, so a team's members are adjacent only along rows."""
-        teams = self.grid.threads // team
-        gap = 1 if self.runs_along_rows else teams
-        jobs, length = self.parameter("n", self.jobs), self.parameter("n", self.length)
-        names, inner = ("team, member", team) if gap == 1 else ("member, team", teams)
-        self.line(f"{names} = split(cuda.threadIdx.x, {inner})")
-        self.line(f"first = block * {teams}")
-        with self.block(f"while first < {jobs}"):
-            self.line("# A team with no job still has to turn up at the barriers.")
-            self.line(f"length = {length} if first + team < {jobs} else 0")
-            self.line(f"job = min(first + team, {jobs} - 1)")
-            self.locate("job", self.kept)
-            once: list[Step] = []
-            for each in self.passes():
-                once += [step for step in each.before if isinstance(step, Store | Require)]
-                self.write(step for step in each.before if step not in once)
-                self.start_folds(each.folds)
-                if each.inside:
-                    self.write_share(each.inside, team, may_be_wide=gap == 1)
-                for fold in each.folds:
-                    self.combine_team(fold, team, gap)
-            self.write_once(once)
-            self.step_on("first", f"blocks * {teams}")
-        return self.finish("fold", self.grid.blocks_for(self.jobs * team))
-
-    def write_share(self, steps: Sequence[Step], team: int, may_be_wide: bool) -> None:
-        """One member's part of one pass."""
-        wide = self.wide_accesses(steps, self.folded) if may_be_wide else []
-        width = LANES if wide else 1
-        with self.loop("point", f"member * {width}", "length", team * width):
-            self.locate("point", self.folded)
-            self.write_lanes(steps, wide, self.folded)
-
-    def write_once(self, steps: Sequence[Step]) -> None:
-        if {view.home for view in self.nest.reads} & {view.home for view in self.nest.writes}:
-            self.line("cuda.syncthreads()")  # An update in place must wait for the slowest reader.
-        if steps:
-            with self.block("if member == 0 and length > 0"):
-                self.write(steps)
-
     def start_folds(self, folds: Sequence[Fold]) -> None:
         for fold in folds:
             self.line(f"{self.names[fold]} = {self.start(fold)}")
-
-    def combine_team(self, fold: Fold, team: int, gap: int) -> None:
-        """Leave the team's total with every member: by shuffles in a warp, by shared memory between warps."""
-        name, span = self.names[fold], team * gap
-        distance = gap
-        while distance < min(span, self.grid.warp):
-            self.line(f"{name} = {self.combine(fold, name, f'shuffle({name}, {distance})')}")
-            distance *= 2
-        if distance == span:
-            return
-        partial = self.publish(fold)
-        self.line(f"leader = cuda.threadIdx.x & {~(span - distance)}")
-        self.line(f"{name} = {partial.format('leader')}")
-        with self.block(f"for other in range({distance}, {span}, {distance})"):
-            self.line(f"{name} = {self.combine(fold, name, partial.format('leader + other'))}")
-        self.line("cuda.syncthreads()")
 
     def publish(self, fold: Fold) -> str:
         """Show this thread's value to the block. Returns a template for reading any thread's."""
@@ -220,13 +133,12 @@ class NestWriter(NestSource, CudaSource):
     @contextmanager
     def grid_loop(self, axes: Sequence[int], width: int = 1) -> Iterator[None]:
         """Deal the points of some axes out to all threads of the grid, `width` at a time."""
-        count = self.parameter("n", math.prod(self.sizes[axis] for axis in axes))
+        count = math.prod(self.sizes[axis] for axis in axes)
         thread = f"block * {self.grid.threads} + cuda.threadIdx.x"
         self.line(f"job = ({thread}) * {width}" if width > 1 else f"job = {thread}")
-        with self.block(f"while job < {count}"):
+        with self.shares("job", self.parameter("n", count), self.grid.threads * width, count // width):
             self.locate("job", axes)
             yield
-            self.step_on("job", f"blocks * {self.grid.threads * width}")
 
     def locate(self, flat: str, axes: Sequence[int]) -> None:
         self.decode(flat, [f"i{axis}" for axis in axes], [self.sizes[axis] for axis in axes])
@@ -248,25 +160,40 @@ class NestWriter(NestSource, CudaSource):
         """The steps for one element, or for four between wide loads and wide stores."""
         if not wide:
             return self.write(steps)
-        loads: list[Access] = [step for step in wide if isinstance(step, Load)]
-        stores: list[Access] = [step for step in wide if isinstance(step, Store)]
+        loads = [step for step in wide if isinstance(step, Load)]
+        self.load_lanes(loads, "4")
+        self.each_lane(steps, wide, axes[-1], "4", given=loads)
+
+    def load_lanes(self, loads: Iterable[Access], tag: str) -> None:
+        """The four values of the step `v` are called `v_tag`."""
         for step in loads:
-            self.line(f"{self.names[step]}_4 = load4({self.pointer(step.view, 'x')}, {self.index(step)})")
-        for step in stores:
-            self.line(f"{self.names[step]}_4 = four({step.dtype.name}(0))")
+            self.line(f"{self.names[step]}_{tag} = load4({self.pointer(step.view, 'x')}, {self.index(step)})")
+
+    def clear_lanes(self, steps: Iterable[Step], tag: str) -> None:
+        for step in steps:
+            self.line(f"{self.names[step]}_{tag} = four({working_type(step.dtype)}(0))")
+
+    def each_lane(
+        self, steps: Sequence[Step], wide: Sequence[Access], axis: int, tag: str,
+        given: Collection[Step], kept: Collection[Step] = (),
+    ) -> None:  # fmt: skip
+        """Some steps' four values are `given`, and those of others are `kept` for later."""
+        stores = [step for step in wide if isinstance(step, Store)]
+        self.clear_lanes(stores, tag)
         with self.block(f"for lane in range({LANES})"):
-            for each in steps:
-                name = self.names[each]
-                if each in loads:
-                    self.line(f"{name} = get_lane({name}_4, lane)")
-                elif each in stores:
-                    self.line(f"{name}_4 = set_lane({name}_4, lane, {self.names[each.inputs[0]]})")
-                else:
-                    self.write([each])
-            self.line(f"i{axes[-1]} += 1")
+            for step in steps:
+                name = self.names[step]
+                if step in given:
+                    self.line(f"{name} = get_lane({name}_{tag}, lane)")
+                elif step not in stores:
+                    self.write([step])
+                if step in stores or step in kept:
+                    value = self.names[step.inputs[0]] if step in stores else name
+                    self.line(f"{name}_{tag} = set_lane({name}_{tag}, lane, {value})")
+            self.line(f"i{axis} += 1")
         for step in stores:
             place = f"{self.pointer(step.view, 'y')}, {self.index(step)} - {LANES}"
-            self.line(f"store4({place}, {self.names[step]}_4)")
+            self.line(f"store4({place}, {self.names[step]}_{tag})")
 
     def statement(self, step: Step) -> str:
         name, inputs = self.names[step], [self.names[source] for source in step.inputs]

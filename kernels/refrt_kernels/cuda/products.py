@@ -248,7 +248,7 @@ class ProductWriter(NestWriter):
                 self.line(f"job = {' + '.join(terms)}")
                 self.locate("job", self.kept)
                 self.write_lanes(self.nest.steps, wide, self.kept)
-            self.step_on("place", str(threads * lanes))
+            self.line(f"place = advance(place, {threads * lanes})")
 
     def add_slices(self, size: int, is_wide: bool) -> None:
         read, add = ("load4(memory, {})", "add_lanes({}, {})") if is_wide else ("memory[{}]", "{} + {}")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from refrt_kernels.cuda.endings import as_nest, ending
 from refrt_kernels.cuda.kernel import CudaKernel, Grid
-from refrt_kernels.cuda.nests import write_nest
 from refrt_kernels.cuda.products import ProductWriter, in_memory_order
 from refrt_kernels.cuda.serial import write_routine
+from refrt_kernels.cuda.teams import write_nest
 from refrt_kernels.cuda.tiling import choose_tiling
 from refrt_kernels.description import Kernel, Nest, Product, Routine
 

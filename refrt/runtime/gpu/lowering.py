@@ -16,9 +16,9 @@ from refrt.runtime.gpu.persistent import Persistent, steps
 from refrt_kernels.cuda.control import NOTHING, REPORT, write_test
 from refrt_kernels.cuda.endings import Epilogue, ending, fills_its_memory, is_epilogue, sum_of_parts
 from refrt_kernels.cuda.kernel import MAX_ARGUMENTS, CudaKernel, Grid, Hardware, ceil_divide
-from refrt_kernels.cuda.nests import write_nest
 from refrt_kernels.cuda.products import ProductWriter, in_memory_order, packed
 from refrt_kernels.cuda.skeletons import needs_tiles, nest_of, write_alone
+from refrt_kernels.cuda.teams import write_nest
 from refrt_kernels.cuda.tiling import choose_tiling
 from refrt_kernels.description import Kernel, Nest, Product, fault_codes
 from refrt_kernels.views import Memory, View

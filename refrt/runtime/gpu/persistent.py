@@ -50,7 +50,9 @@ class Persistent:
         small = STEPS_PER_MEETING * hardware.threads
         is_one_block = max(map(steps, self.kernels), default=0) <= MEETINGS_PER_SPREAD * small
         blocks = 1 if is_one_block else min(hardware.multiprocessors, MOST_BLOCKS)
-        self.grid = dataclasses.replace(grid, multiprocessors=blocks, most_blocks=blocks, is_stage=True)
+        self.grid = dataclasses.replace(
+            grid, multiprocessors=blocks, most_blocks=blocks, rounds=1, is_stage=True
+        )
         self.spread = {k for k in self.kernels if blocks > 1 and (steps(k) > small or _may_vary(k))}
         self.choose_residents()
 

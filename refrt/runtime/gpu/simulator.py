@@ -16,7 +16,7 @@ from refrt_kernels.cuda.twins import Machine
 
 
 class Simulator:
-    hardware = Hardware(multiprocessors=2, warp=2, threads=4, blocks_at_once=1)
+    hardware = Hardware(multiprocessors=2, warp=2, threads=4, blocks_at_once=1, rounds=1)
     """Each simulated thread is a Python thread. This tiny card still has several warps and blocks."""
 
     def __init__(self) -> None:
