@@ -19,6 +19,7 @@ from refrt.formats.loading import StrPath
 from refrt.formats.storing import Export
 from refrt.formats.writer import paddle_program, unique_names
 from refrt.ir import Builder, Program, Region, Role, Value
+from refrt.ir.collector import collector_paused
 from refrt.jit.dy2static.errors import ConversionError
 from refrt.jit.exported import Exported, Signature
 from refrt.jit.input_spec import InputSpec, map_leaves
@@ -28,6 +29,7 @@ from refrt.nn import Layer
 from refrt.ops.creation import Constant
 
 
+@collector_paused()
 def save(layer: Any, path: StrPath, input_spec: Sequence[Any] | None = None, trainable: bool = True) -> None:
     """Write `<path>.json` and `<path>.pdiparams` for a Layer or function, and two more per other method.
 
@@ -112,7 +114,7 @@ def _trace_modes(
     except Exception as error:
         kind = "refused" if isinstance(error, ConversionError) else f"raised {type(error).__name__} on"
         warnings.warn(
-            f"the model is saved for eval mode only, because train mode fails: {error}", stacklevel=3
+            f"the model is saved for eval mode only, because train mode fails: {error}", stacklevel=4
         )
         return inference, f"when it was saved, train mode {kind} the arguments of eval mode"
 
