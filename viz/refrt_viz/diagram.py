@@ -28,7 +28,7 @@ class Saved(NamedTuple):
     value: Value
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Box:
     id: str
     kind: str
@@ -63,7 +63,7 @@ class Box:
         return self.reads[-(len(self.reads) // self.copies) :]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Frame:
     id: str
     kind: str
