@@ -106,7 +106,8 @@ print("refrt:", gated(paddle.to_tensor(x)).numpy())
 # %% [markdown]
 """
 The CUDA kernel is made from the same formulas. A GPU starts thousands of threads on the same function, and
-each works out from its own number which element is its job. Printing this needs no GPU.
+each works out from its own number which element is its job. `look_up` finds a tensor's address, and
+`take_turn` waits for the kernel before this one. Printing this needs no GPU.
 """
 
 # %%

@@ -115,7 +115,7 @@ print(first.numpy(), second.numpy())
 """
 On the CPU the plan becomes a table of kernel pointers and jumps, which one compiled loop runs
 ([`CpuReplay`](../refrt/runtime/cpu/replay.py)). On a GPU it becomes a CUDA graph
-([`GraphReplay`](../refrt/runtime/gpu/backend.py)). There a loop is a *conditional node*, or
+([`GraphReplay`](../refrt/runtime/gpu/replay.py)). There a loop is a *conditional node*, or
 a single kernel if it is small, so the card tests the condition by itself. Either way, Python steps in once.
 
 Some nodes do need Python, such as a `print`. They are interpreted, and the stretches between them are
