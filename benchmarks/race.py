@@ -44,13 +44,22 @@ def start(entrant, name, options, environment):
     )
 
 
-def race(name, options, environment):
+def warm_up(names, options, environment):
+    """For each problem, its entrants' processes and first reports."""
+    processes, ready = {name: {} for name in names}, {name: {} for name in names}
+    for name in names:
+        for entrant in options.entrants.split(","):
+            if entrant not in CANNOT.get(name, ()):
+                processes[name][entrant] = process = start(entrant, name, options, environment)
+                if not options.together:  # One at a time, so that first calls are timed alone.
+                    ready[name][entrant] = answer(process)
+    if options.together:
+        ready = {name: {entrant: answer(x) for entrant, x in processes[name].items()} for name in names}
+    return [(name, processes[name], ready[name]) for name in names]
+
+
+def race(name, processes, ready):
     """Print a line per entrant, and return the times of those that finished and agreed."""
-    processes, ready = {}, {}
-    for entrant in options.entrants.split(","):
-        if entrant not in CANNOT.get(name, ()):  # One at a time, so that first calls are timed alone.
-            processes[entrant] = start(entrant, name, options, environment)
-            ready[entrant] = answer(processes[entrant])
     rounds = {entrant: [] for entrant in processes if ready[entrant]}
     for _ in range(ROUNDS):
         for entrant, seconds in rounds.items():
@@ -86,18 +95,22 @@ def main():
     parser.add_argument("--sizes", default="", help="a JSON file: {device: {problem: sizes}}")
     parser.add_argument("--entrants", help="such as jax-jit,refrt-static")
     parser.add_argument("--cold", action="store_true", help="start with empty compiler caches")
+    parser.add_argument("--together", action="store_true", help="warm up all at once; needs many cores")
     parser.add_argument("--verbose", action="store_true", help="show the entrants' errors")
     options = parser.parse_args()
     options.entrants = options.entrants or PEERS[options.device] + ",refrt-eager,refrt-static"
     # These two make OpenBLAS slower than it need be, which would flatter refrt.
     environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    ratios = {}
-    for name in options.names or (problems.MODELS if options.models else problems.RACE):
+    ratios, names = {}, list(options.names or (problems.MODELS if options.models else problems.RACE))
+    for group in [names] if options.together else [[name] for name in names]:
         with tempfile.TemporaryDirectory() as folder:
             caches = dict.fromkeys(["REFRT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"] * options.cold, folder)
-            times = race(name, options, environment | caches)
-        if peers := [seconds for entrant, seconds in times.items() if not entrant.startswith("refrt")]:
-            ratios[name] = min(peers) / times.get("refrt-static", 1e9)  # A failure scores about zero.
+            for name, processes, ready in warm_up(group, options, environment | caches):
+                times = race(name, processes, ready)
+                if peers := [
+                    seconds for entrant, seconds in times.items() if not entrant.startswith("refrt")
+                ]:
+                    ratios[name] = min(peers) / times.get("refrt-static", 1e9)  # A failure scores about zero.
     if ratios:
         each = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
         print(f"best peer / refrt: {statistics.geometric_mean(ratios.values()):.2f} ({each})")

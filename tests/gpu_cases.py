@@ -121,9 +121,12 @@ def cases(n):
     """By name. Sizes are odd wherever an edge could be got wrong."""
     return {
         "wide map": traced(pointwise_chain, (n + 1, 4 * n), (n + 1, 4 * n), (4 * n,)),
+        "ragged map": traced(pointwise_chain, *[(4 * n * n + 3,)] * 3),
         "misaligned map": traced(shifted, (n + 1, 4 * n)),
         "wide rows": traced(norm_softmax, (9, 8 * n), (8 * n,)),
         "odd rows": traced(norm_softmax, (2 * n + 1, n + 3), (n + 3,)),
+        "many rows": traced(norm_softmax, (8 * n, 3 * n + 4), (3 * n + 4,)),
+        "many odd rows": traced(norm_softmax, (8 * n, 3 * n + 1), (3 * n + 1,)),
         "folds": traced(folds, (4 * n + 1, 3 * n)),
         "epilogue": traced(dense, (n + 1, 9), (9, n + 3), (n + 3,)),
         "large tiles": traced(dense, (5 * n + 1, 20), (20, 5 * n - 4), (5 * n - 4,)),

@@ -26,10 +26,12 @@ _program_ids = itertools.count(1)
 class PartialProgram:
     """Named, as in Paddle, for being the static part of an otherwise eager computation."""
 
-    def __init__(self, traced: Program, backend: str, device: str) -> None:
+    def __init__(self, traced: Program, backend: str, device: str, tensor_count: int | None = None) -> None:
         self.lowered, self.backend, self.device = Lowered(traced), backend, device
         self.forward = Executable(self.lowered.forward, backend, device)
         self.result_count = len(traced.body.results)
+        self.tensor_count = self.result_count if tensor_count is None else tensor_count
+        """Only a hook gets the results after these as tensors. The caller just wants their buffers."""
         self.sources = needing_gradient(traced.body.arguments)
         self.tracked = needing_gradient(traced.body.results)
         self._backwards: dict[tuple[bool, ...], tuple[Backward, Executable]] = {}
@@ -37,25 +39,28 @@ class PartialProgram:
 
     def run_hooked(
         self, hook: Callable[..., Any], inputs: list[Tensor], parameters: list[Tensor]
-    ) -> list[Tensor]:
+    ) -> list[Any]:
         graph = {"cuda_graph_state": CUDAGraphState.DISABLE, "cuda_graph_dispatch_key": 0}
         outputs = hook(self.run_impl, inputs, parameters, (self.attributes, graph))
         _require_types("The run hook returned", outputs, self.lowered.traced.body.results)
-        return list(outputs)
+        return [*outputs[: self.tensor_count], *(x._current()._data for x in outputs[self.tensor_count :])]
 
-    def run_impl(self, inputs: list[Tensor], parameters: list[Tensor], attrs: Attrs) -> list[Tensor]:
+    def run_impl(self, inputs: list[Tensor], parameters: list[Tensor], attrs: Attrs) -> list[Any]:
         """Every call comes through here. Returns the outputs, then the new values of what is written to."""
-        tensors, mode, key = inputs + parameters, None, 0
+        tensors, mode, key, count = inputs + parameters, None, 0, self.tensor_count
         if attrs is not AUTOMATIC:
             _require_types("run_impl was given", tensors, self.lowered.traced.body.arguments)
             mode, key = attrs[1]["cuda_graph_state"], attrs[1]["cuda_graph_dispatch_key"]
+            count = self.result_count
         arguments, outputs = [], []
         for tensor in tensors:  # For a few tensors, a loop takes half the time of a comprehension.
             arguments.append(tensor._data)
         replay = attrs is AUTOMATIC and self.forward.steady
         results = replay(arguments) if replay else self.forward.run(arguments, mode, key)
-        for result in results[: self.result_count] if self.tracked else results:
+        for result in results if count == len(results) else results[:count]:
             outputs.append(Tensor(result))
+        if count < self.result_count:
+            outputs += results[count : self.result_count]
         if self.tracked:
             step = ProgramStep(self, tensors, arguments, results, mode, key)
             for index, position in enumerate(self.tracked):

@@ -77,7 +77,8 @@ class ProgramCache:
         for tensor in inputs:
             if tensor._track is None:  # Weights and masks come back, and need not be copied for every call.
                 tensor._data = devices.dense(tensor._data)
-        entry = Entry(traced.check, traced.finish, PartialProgram(traced.program, backend, _device(inputs)))
+        program = PartialProgram(traced.program, backend, _device(inputs), traced.tensor_count)
+        entry = Entry(traced.check, traced.finish, program)
         self.entries = [entry, *self.entries[: MAX_PROGRAMS - 1]]
         self._note(traced, miss)
         return entry, found

@@ -26,7 +26,7 @@ def on_both(compute):
 def test_a_reshaped_tensor_shares_its_block_and_keeps_it():
     x = paddle.to_tensor([1.0, 2.0, 3.0, 4.0]) * 2
     address, square = x.__cuda_array_interface__["data"], x.detach().reshape([2, 2]) + 0
-    y = x._data.reshaped((2, 2)).reshaped((4, 1))
+    y = x.reshape([2, 2]).reshape([4, 1])._data
     del x
     gc.collect()
     others = [square * 0 for _ in range(3)]

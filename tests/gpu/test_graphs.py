@@ -172,7 +172,7 @@ def test_a_failed_capture_leaves_the_stream_usable(every_way, gpu, monkeypatch):
 
 def test_the_pool_serves_many_shapes_from_few_blocks(gpu):
     memory.release_spare_blocks()
-    addresses = {GpuArray(FLOAT32, (size,)).address for size in range(1000, 2000)}
+    addresses = {GpuArray(memory.Kind(FLOAT32, (size,))).address for size in range(1000, 2000)}
     assert len(addresses) <= 9
     assert 0 < memory.spare_bytes() <= 9 * 8192
     memory.release_spare_blocks()
@@ -180,14 +180,14 @@ def test_the_pool_serves_many_shapes_from_few_blocks(gpu):
 
 
 def test_a_full_card_empties_the_pool_before_giving_up(gpu, monkeypatch):
-    GpuArray(FLOAT32, (10,))
+    GpuArray(memory.Kind(FLOAT32, (10,)))
 
     def refuse(nbytes):
         raise MemoryError
 
     monkeypatch.setattr(gpu, "allocate", refuse)
     with pytest.raises(MemoryError, match="the GPU has no room for another 1,073,741,824 bytes"):
-        GpuArray(FLOAT32, (2**28,))
+        GpuArray(memory.Kind(FLOAT32, (2**28,)))
     assert memory.spare_bytes() == 0
 
 

@@ -18,7 +18,7 @@ TYPES = {"boolean": np.bool_} | {
 }
 
 _UNARY = "floor ceil rint exp expm1 log log1p sqrt sin cos tan asin acos atan tanh erf"
-MATH = dict.fromkeys(_UNARY.split(), 1) | dict.fromkeys(("atan2", "pow", "fmod", "copysign"), 2)
+MATH = dict.fromkeys(_UNARY.split(), 1) | dict.fromkeys(("atan2", "pow", "fmod", "fmax", "copysign"), 2)
 """The functions that libdevice and NumPy both have, with the number of their arguments."""
 
 

@@ -71,11 +71,24 @@ class NestWriter(NestSource, CudaSource):
         axes = self.kept + self.folded if self.runs_along_rows else self.folded + self.kept
         count = self.jobs * self.length
         is_large = count >= self.grid.threads * self.grid.most_blocks
-        wide = self.wide_accesses(self.nest.steps, axes) if is_large else []
+        rest = count % LANES if len(axes) == 1 else 0
+        wide = self.wide_accesses(self.nest.steps, axes, rest) if is_large else []
         width = LANES if wide else 1
         with self.grid_loop(axes, width):
-            self.write_lanes(self.nest.steps, wide, axes)
-        return self.finish("scatter" if self.folded else "map", self.grid.blocks_for(count // width))
+            if wide and rest:
+                self.write_ragged(wide, self.parameter("n", count))
+            else:
+                self.write_lanes(self.nest.steps, wide, axes)
+        return self.finish(
+            "scatter" if self.folded else "map", self.grid.blocks_for(ceil_divide(count, width))
+        )
+
+    def write_ragged(self, wide: Sequence[Access], count: str) -> None:
+        """The last thread has fewer than four elements, and takes them one by one."""
+        with self.block(f"if job + {LANES} <= {count}"):
+            self.write_lanes(self.nest.steps, wide, [0])
+        with self.block("else"), self.loop("i0", "job", count):
+            self.write(self.nest.steps)
 
     def write_jobs(self) -> CudaKernel:
         """One thread walks a whole job, in order."""
@@ -136,17 +149,25 @@ class NestWriter(NestSource, CudaSource):
         count = math.prod(self.sizes[axis] for axis in axes)
         thread = f"block * {self.grid.threads} + cuda.threadIdx.x"
         self.line(f"job = ({thread}) * {width}" if width > 1 else f"job = {thread}")
-        with self.shares("job", self.parameter("n", count), self.grid.threads * width, count // width):
+        with self.shares(
+            "job", self.parameter("n", count), self.grid.threads * width, ceil_divide(count, width)
+        ):
             self.locate("job", axes)
             yield
 
     def locate(self, flat: str, axes: Sequence[int]) -> None:
         self.decode(flat, [f"i{axis}" for axis in axes], [self.sizes[axis] for axis in axes])
 
-    def wide_accesses(self, steps: Sequence[Step], axes: Sequence[int]) -> list[Access]:
-        """The loads and stores that can move four aligned elements at once along the last of `axes`."""
+    def wide_accesses(self, steps: Sequence[Step], axes: Sequence[int], rest: int = 0) -> list[Access]:
+        """The loads and stores that can move four aligned elements at once along the last of `axes`.
+
+        The `rest` of that axis is dealt with apart.
+        """
+        if not axes:
+            return []
+        last, length = axes[-1], self.sizes[axes[-1]] - rest
         plain = (x for x in steps if isinstance(x, Load | Store) and len(x.inputs) == isinstance(x, Store))
-        return [x for x in plain if axes and x.dtype.itemsize == 4 and is_wide(x.view, axes[-1])]
+        return [x for x in plain if x.dtype.itemsize == 4 and is_wide(x.view.sliced(last, 0, length), last)]
 
     def element(self, step: Access) -> str:
         if not self.grid.is_number(step.view):
@@ -177,23 +198,34 @@ class NestWriter(NestSource, CudaSource):
         self, steps: Sequence[Step], wide: Sequence[Access], axis: int, tag: str,
         given: Collection[Step], kept: Collection[Step] = (),
     ) -> None:  # fmt: skip
-        """Some steps' four values are `given`, and those of others are `kept` for later."""
         stores = [step for step in wide if isinstance(step, Store)]
         self.clear_lanes(stores, tag)
         with self.block(f"for lane in range({LANES})"):
-            for step in steps:
-                name = self.names[step]
-                if step in given:
-                    self.line(f"{name} = get_lane({name}_{tag}, lane)")
-                elif step not in stores:
-                    self.write([step])
-                if step in stores or step in kept:
-                    value = self.names[step.inputs[0]] if step in stores else name
-                    self.line(f"{name}_{tag} = set_lane({name}_{tag}, lane, {value})")
+            self.write_lane(steps, tag, given, [*kept, *stores])
             self.line(f"i{axis} += 1")
         for step in stores:
             place = f"{self.pointer(step.view, 'y')}, {self.index(step)} - {LANES}"
             self.line(f"store4({place}, {self.names[step]}_{tag})")
+
+    def write_lane(
+        self, steps: Sequence[Step], tag: str, given: Collection[Step], kept: Collection[Step]
+    ) -> None:
+        """Some steps' four values are `given`, and those of others are `kept` for later."""
+        for step in steps:
+            name = value = self.names[step]
+            if step in given:
+                self.line(f"{name} = get_lane({name}_{tag}, lane)")
+            elif step in kept and isinstance(step, Store):
+                value = self.names[step.inputs[0]]
+            else:
+                self.write([step])
+            if step in kept:
+                self.line(f"{name}_{tag} = set_lane({name}_{tag}, lane, {value})")
+
+    def combine(self, fold: Fold, total: str, value: str) -> str:
+        if fold.kind == "maximum" and fold.may_skip_nan and fold.dtype.kind == "f":
+            return f"fmax({total}, {value})"
+        return super().combine(fold, total, value)
 
     def statement(self, step: Step) -> str:
         name, inputs = self.names[step], [self.names[source] for source in step.inputs]

@@ -5,14 +5,15 @@ The members share out the folded axes, and then combine what they have found.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from refrt_kernels.cuda.kernel import LANES, NEIGHBOURS, CudaKernel, Grid, ceil_divide, power_of_two
 from refrt_kernels.cuda.nests import NestWriter
-from refrt_kernels.description import Access, Fold, Load, Nest, Require, Step, Store
+from refrt_kernels.description import Fold, Load, Nest, Require, Step, Store
 
 MOST_TURNS = 4
-"""If each member has no more wide pieces of a row than this, it holds them in registers between passes."""
+"""If each member has no more pieces of a row than this, it holds them in registers between passes."""
 
 
 def write_nest(nest: Nest, grid: Grid) -> CudaKernel:
@@ -29,7 +30,8 @@ class TeamWriter(NestWriter):
     def __init__(self, nest: Nest, grid: Grid) -> None:
         super().__init__(nest, grid)
         self.done: set[Step] = set()
-        """The steps that earlier passes have computed, if a row is held in registers."""
+        """The steps whose values are known already, if a row is held in registers."""
+        self.is_wide = bool(self.wide_accesses(nest.steps, self.folded))
 
     def team_size(self) -> int:
         """Enough threads to fill the card, as long as each has something to do."""
@@ -50,12 +52,12 @@ class TeamWriter(NestWriter):
         gap = 1 if self.runs_along_rows else teams
         jobs, length = self.parameter("n", self.jobs), self.parameter("n", self.length)
         turns = ceil_divide(self.length, team * LANES)
-        is_held = gap == 1 and turns <= MOST_TURNS and self.wide_accesses(self.nest.steps, self.folded)
+        is_held = gap == 1 and turns <= MOST_TURNS
         names, inner = ("team, member", team) if gap == 1 else ("member, team", teams)
         self.line(f"{names} = split(cuda.threadIdx.x, {inner})")
-        self.line(
-            f"first, last = block * {teams}, {length} - {LANES}" if is_held else f"first = block * {teams}"
-        )
+        self.line(f"first = block * {teams}")
+        if is_held:
+            self.line(f"last = {length} - {LANES if self.is_wide else 1}")
         with self.shares("first", jobs, teams, self.jobs * team):
             self.line("# A team with no job still has to turn up at the barriers.")
             self.line(f"length = {length} if first + team < {jobs} else 0")
@@ -85,34 +87,48 @@ class TeamWriter(NestWriter):
 
     def write_held(self, inside: Sequence[Step], team: int, turns: int) -> None:
         """The same, with the turns written out, so that nothing is loaded or computed twice."""
+        if not self.done:  # All these loads wait for memory together.
+            self.fetch(self.nest.steps if turns == 1 else inside, team, turns)
         new = [step for step in inside if step not in self.done]
-        wide = self.wide_accesses(new, self.folded)
-        if not self.done:  # With registers to spare, all loads wait for memory together.
-            self.fetch(self.wide_accesses(self.nest.steps, self.folded) if turns == 1 else wide, team, turns)
-        elif turns > 1:
-            self.fetch(wide, team, turns)
-        given = {
-            source for step in new for source in step.inputs if source in self.done and self.varies(source)
-        }
-        given.update(step for step in wide if isinstance(step, Load))
+        given = {x for step in new for x in step.inputs if x in self.done and self.varies(x)}
         self.done.update(new)
+        wide = self.wide_accesses(new, self.folded)
+        loads = [step for step in wide if isinstance(step, Load)]
         later = {source for step in self.nest.steps if step not in self.done for source in step.inputs}
-        kept = [step for step in new if step in later and self.varies(step) and step not in given]
+        kept = [step for step in new if step in later and self.varies(step) and step not in loads]
         steps = [step for step in inside if step in given or step in new]
         for turn in range(turns):
-            self.clear_lanes(kept, str(turn))
-            self.line(f"point = (member + {turn * team}) * {LANES}")
-            with self.block("if point < length"):
-                self.locate("point", self.folded)
-                self.each_lane(steps, wide, self.folded[-1], str(turn), given, kept)
+            self.clear_lanes([*kept, *(step for step in loads if step in later)], str(turn))
+            with self.piece(team, turn, "if point < length"):
+                self.load_lanes(loads, str(turn))
+                if self.is_wide:
+                    self.each_lane(steps, wide, self.folded[-1], str(turn), {*given, *loads}, kept)
+                else:
+                    self.write_lane(steps, str(turn), given, kept)
 
-    def fetch(self, wide: Sequence[Access], team: int, turns: int) -> None:
+    def fetch(self, steps: Sequence[Step], team: int, turns: int) -> None:
         """A member whose piece lies past the row's end fetches the last one, and does not use it."""
-        loads = [step for step in wide if isinstance(step, Load)]
+        plain = [step for step in steps if isinstance(step, Load) and self.varies(step) and not step.inputs]
+        loads = self.wide_accesses(plain, self.folded) if self.is_wide else plain
+        self.done.update(loads)
         for turn in range(turns if loads else 0):
-            self.line(f"point = min((member + {turn * team}) * {LANES}, last)")
-            self.locate("point", self.folded)
-            self.load_lanes(loads, str(turn))
+            self.clear_lanes([] if self.is_wide else loads, str(turn))
+            with self.piece(team, turn):
+                if self.is_wide:
+                    self.load_lanes(loads, str(turn))
+                else:
+                    self.write_lane(loads, str(turn), (), loads)
+
+    @contextmanager
+    def piece(self, team: int, turn: int, test: str = "") -> Iterator[None]:
+        """A piece is four neighbours, or if those cannot be fetched at once, four that lie a team apart."""
+        with nullcontext() if self.is_wide else self.block(f"for lane in range({LANES})"):
+            first = turn * team * LANES
+            point = f"{first} + member * {LANES}" if self.is_wide else f"{first} + lane * {team} + member"
+            self.line(f"point = {point}" if test else f"point = min({point}, last)")
+            with self.block(test) if test else nullcontext():
+                self.locate("point", self.folded)
+                yield
 
     def write_once(self, steps: Sequence[Step]) -> None:
         if {view.home for view in self.nest.reads} & {view.home for view in self.nest.writes}:

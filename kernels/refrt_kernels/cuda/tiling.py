@@ -9,10 +9,10 @@ from typing import NamedTuple
 from refrt_kernels.cuda.kernel import LANES, NEIGHBOURS, SHARED_BYTES, Grid, ceil_divide
 from refrt_kernels.description import Product
 
-# In clock cycles of one multiprocessor. They come from the card's specification, not from timing.
-_PRODUCTS_PER_CYCLE, _FETCHES_PER_CYCLE, _RESULTS_PER_CYCLE = 128, 8, 4
-_WAIT_PER_SLAB = 200
-_SECOND_KERNEL = 4000
+# In clock cycles of one multiprocessor. They are fitted to timings of 53 products on an H200.
+_PRODUCTS_PER_CYCLE, _FETCHES_PER_CYCLE, _RESULTS_PER_CYCLE = 128, 9.5, 4.5
+_WAIT_PER_SLAB, _WAIT_PER_BLOCK = 300, 1900
+_SECOND_KERNEL, _PARTS_ADDED_PER_CYCLE = 2200, 325
 
 _MOST_SLICES = {LANES: 16, 2 * LANES: 2}
 """By the size of the patch."""
@@ -62,8 +62,9 @@ def choose_tiling(product: Product, grid: Grid, may_split: bool = True) -> Tilin
     whole = list(tilings(grid.threads, product.out.dtype.itemsize))
     split = [
         tiling._replace(parts=parts)
-        for tiling in whole
-        if may_split and (parts := grid.multiprocessors // _block_count(product, tiling)) > 1
+        for tiling in (whole if may_split else ())
+        for blocks in (grid.multiprocessors // 2, grid.multiprocessors, 2 * grid.multiprocessors)
+        if 1 < (parts := blocks // _block_count(product, tiling)) <= product.counts[-1] // tiling.slab
     ]
     return min(whole + split, key=lambda tiling: _cycles(product, tiling, grid))
 
@@ -80,6 +81,8 @@ def _cycles(product: Product, tiling: Tiling, grid: Grid) -> float:
     slabs = ceil_divide(product.counts[-1], parts * slab)
     multiplying = height * width * (1 + 2 / patch) / _PRODUCTS_PER_CYCLE  # With the reads of shared memory.
     fetching = (height + width) / _FETCHES_PER_CYCLE
-    working = slabs * slab * max(multiplying, fetching) + slices * height * width / _RESULTS_PER_CYCLE / LANES
-    waiting = slabs * _WAIT_PER_SLAB
-    return turns * working + ceil_divide(turns, 2) * waiting + (parts > 1) * _SECOND_KERNEL
+    working = slabs * slab * (multiplying + fetching) + slices * height * width / _RESULTS_PER_CYCLE
+    waiting = slabs * _WAIT_PER_SLAB + _WAIT_PER_BLOCK
+    doubled_up = turns % 2 / 2 if turns > 2 else 0  # Late blocks are often placed in pairs.
+    adding = _SECOND_KERNEL + parts * product.out.size / _PARTS_ADDED_PER_CYCLE if parts > 1 else 0
+    return (turns + doubled_up) * working + ceil_divide(turns, 2) * waiting + adding

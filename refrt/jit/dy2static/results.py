@@ -38,6 +38,10 @@ class Finisher(Assembler):
         self.roles: tuple[Role, ...] = ()
         self.leaves: list[Leaf] = []
         self.spent = _depending_on(trace)
+        self.tensor_count = 0
+        """So many items of `out` are tensors, and the rest bare buffers."""
+        self._plain_writes: dict[int, int] = {}
+        """By result, the line that takes its buffer, if nothing else of it is needed."""
 
     def function(self, result: Any) -> Callable[..., Any]:
         returned = self.expression(result, "the result")
@@ -48,6 +52,7 @@ class Finisher(Assembler):
         self._copy_attributes()
         self._link_views()
         self._require_leaves_work()
+        self._take_buffers()
         self.roles = tuple("output" if k < outputs else "state" for k in range(len(self.values)))
         return self.code.function("finish", "out, found", [*self.code.lines, f"return {returned}"])
 
@@ -103,14 +108,21 @@ class Finisher(Assembler):
         if not (value.stop_gradient or value in self.trace.leaves or value in self.spent):
             self.code.lines.append(f"{self.code.constant(_write)}({target}, {self.output(value)}, True)")
             return
-        new = self.output(self._detached(value))
+        self._plain_writes[len(self.values)] = len(self.code.lines)
         self.code.lines += [
-            f"if {target}._view is None and type({target}._data) is type(data := {new}._data):",
-            f"    {target}._data = data",
-            f"else: {self.code.constant(_write)}({target}, {new}, False)",
+            f"data = {self.output(self._detached(value))}._data",
+            f"if {target}._view is None and type({target}._data) is type(data): {target}._data = data",
+            f"else: {self.code.constant(_write)}({target}, {self.code.constant(Tensor)}(data), False)",
         ]
         if value.stop_gradient and not argument.stop_gradient or len(self._arguments_of(tensor)) > 1:
             self.code.lines.append(f"{target}.stop_gradient = {value.stop_gradient}")
+
+    def _take_buffers(self) -> None:
+        """A training step ends in hundreds of plain writes. Making tensors for them would slow every call."""
+        self.tensor_count = len(self.values)
+        while (line := self._plain_writes.get(self.tensor_count - 1)) is not None:
+            self.code.lines[line] = self.code.lines[line].removesuffix("._data")
+            self.tensor_count -= 1
 
     def _arguments_of(self, tensor: Tensor) -> list[Tensor]:
         return [other for other, _ in self.trace.inputs if other is tensor]

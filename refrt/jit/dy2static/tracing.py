@@ -37,6 +37,8 @@ class Traced(NamedTuple):
     """`finish(outputs, objects)` makes the function's writes, and builds its result."""
     counters: frozenset[str]
     """The paths of the outside numbers that the function changes."""
+    tensor_count: int
+    """`finish` takes so many of the outputs as tensors, and the rest as buffers."""
 
 
 class Tracing(NamedTuple):
@@ -120,7 +122,7 @@ def _run(
     program = remove_dead_code(Program(at.function, body, tuple(roles), finisher.roles))
     getters = [getter for _, getter in trace.inputs]
     check = trace.guards.function(getters[:count], getters[count:], list(finisher.objects))
-    traced = Traced(program, check, finish, frozenset(finisher.counters))
+    traced = Traced(program, check, finish, frozenset(finisher.counters), finisher.tensor_count)
     return Tracing(traced, [tensor for tensor, _ in trace.inputs], finisher.freeze(result))
 
 

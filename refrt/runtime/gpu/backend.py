@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from refrt.runtime.gpu.commands import IfNode, WhileNode, kernels_of
 from refrt.runtime.gpu.device import current_device
 from refrt.runtime.gpu.lowering import Lowering
 from refrt.runtime.gpu.memory import download, upload
-from refrt.runtime.gpu.replay import DirectReplay, GpuReplay, GraphReplay
+from refrt.runtime.gpu.replay import DirectReplay, GraphReplay
 from refrt_kernels.cuda.kernel import Grid, Hardware
 from refrt_kernels.cuda.skeletons import write_alone
 from refrt_kernels.description import Kernel
@@ -35,7 +36,7 @@ class GpuBackend(CompiledBackend):
 
     def capture_as_is(self, program: Program, buffers: Sequence[Buffer]) -> Replay:
         replay = super().capture_as_is(program, buffers)
-        if isinstance(getattr(replay, "__self__", None), GpuReplay):
+        if not isinstance(replay, functools.partial):  # It is one plan, which uploads what it must.
             return replay
         return lambda arguments: replay([each_array(upload, argument) for argument in arguments])
 
@@ -43,7 +44,7 @@ class GpuBackend(CompiledBackend):
         lowering = Lowering(plan, current_device().hardware)
         has_tests = any(isinstance(command, IfNode | WhileNode) for command in lowering.commands)
         is_short = len(list(kernels_of(lowering.commands))) <= MOST_DIRECT_LAUNCHES
-        return (DirectReplay if is_short and not has_tests else GraphReplay)(lowering).run
+        return (DirectReplay if is_short and not has_tests else GraphReplay)(lowering).function()
 
     def kernel_text(self, kernel: Kernel) -> str:
         """The source of one launch by itself, for an H100. It needs no GPU."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from refrt.runtime.gpu.commands import Command, Fork, OnBranch
 from refrt_kernels.cuda.kernel import CudaKernel
 
-MOST_BRANCHES = 4
+MOST_BRANCHES = 8
 
 
 class Job(NamedTuple):

@@ -14,6 +14,11 @@ from refrt.runtime.gpu.commands import Command
 from refrt_kernels.cuda.kernel import CudaKernel, Hardware
 
 Arguments = Mapping[CudaKernel, Sequence[int]]
+Addresses = tuple[int, ...]
+"""Those of one call's arguments and outputs."""
+Launch = Callable[[Addresses], None]
+Start = Callable[[], int | None]
+"""It starts a kernel or a graph. If it returns an error code, pass that to `Device.fail`."""
 
 
 class Device(Protocol):
@@ -39,14 +44,16 @@ class Device(Protocol):
     def load(self, kernels: Sequence[CudaKernel]) -> None:
         """Compile them. Only a kernel that has been loaded can be prepared or recorded."""
 
-    def prepare(self, kernel: CudaKernel, arguments: Sequence[int]) -> tuple[Any, Callable[[], None]]:
+    def prepare(self, kernel: CudaKernel, arguments: Sequence[int]) -> tuple[Any, Start]:
         """The arguments as an array that may be changed, and a function that launches the kernel on it."""
 
-    def report_of(self, launch: Callable[[list[int]], None], addresses: list[int]) -> int:
+    def report_of(self, launch: Launch, addresses: Addresses) -> int:
         """Launch something, and wait only until one of its kernels has written to the mailbox."""
 
-    def record(self, commands: Sequence[Command], arguments: Arguments) -> Callable[[], None]:
+    def record(self, commands: Sequence[Command], arguments: Arguments) -> Start:
         """Build a graph without running anything, and return a function that launches it."""
+
+    def fail(self, error: int) -> None: ...
 
     def synchronize(self) -> None: ...
 

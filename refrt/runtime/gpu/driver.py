@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from cuda.core import Device
 from numba import cuda
 
 from refrt.runtime.gpu.commands import Command, Fork, IfNode, WhileNode
-from refrt.runtime.gpu.device import Arguments, lock
+from refrt.runtime.gpu.device import Addresses, Arguments, Launch, Start, lock
 from refrt.runtime.progress import CompileProgress
 from refrt_kernels.cuda.compiler import can_compile, compile_all, entry_name
 from refrt_kernels.cuda.intrinsics import OVERLAPS_FROM
@@ -25,7 +26,6 @@ _SHARED_LIMIT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED
 _NO_MAIL = -1
 _PATIENCE = 100_000
 """How often the host looks into the mailbox, for a few milliseconds, before it waits for the whole stream."""
-OVERLAP = 1
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -33,6 +33,17 @@ def check(result: tuple[Any, ...]) -> Any:
     if result[0] != _SUCCESS:
         raise (MemoryError if result[0] == _OUT_OF_MEMORY else RuntimeError)(f"CUDA failed: {result[0].name}")
     return result[-1]
+
+
+@functools.cache
+def _entry_point(name: str) -> Any:
+    status, address, _ = driver.cuGetProcAddress(name.encode(), 12000, 0)
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(check((status, address))))
+
+
+def _bound(name: str, *pointers: int) -> Any:
+    """A driver call with its arguments converted once. The bindings would take microseconds each time."""
+    return functools.partial(_entry_point(name), *map(ctypes.c_void_p, pointers))
 
 
 def _handle(stream: Any) -> Any:
@@ -51,7 +62,7 @@ class Card:
         self.handle = _handle(self.numba_stream)
         card = cuda.get_current_device()
         self.capability = tuple(card.compute_capability)
-        self.can_overlap = self.capability >= OVERLAPS_FROM and OVERLAP > 0
+        self.can_overlap = self.capability >= OVERLAPS_FROM
         shared_bytes = self.device.properties.max_shared_memory_per_block_optin
         self.hardware = Hardware(multiprocessors=card.MULTIPROCESSOR_COUNT, most_shared_bytes=shared_bytes)
         self.mailbox = int(check(driver.cuMemHostAlloc(8, driver.CU_MEMHOSTALLOC_DEVICEMAP)))
@@ -92,22 +103,22 @@ class Card:
 
     def prepare(
         self, kernel: CudaKernel, arguments: Sequence[int], on: Any = None, overlaps: bool = False
-    ) -> tuple[Any, Callable[[], None]]:
+    ) -> tuple[Any, Start]:
         """Numba's own launch takes 23 us. With everything laid out in advance it takes 4."""
         values: Any = (ctypes.c_int64 * len(arguments))(*arguments)
         slots = (ctypes.c_void_p * len(values))(
             *(ctypes.addressof(values) + 8 * k for k in range(len(values)))
         )
         config = _launch_config(kernel, self.handle if on is None else _handle(on), overlaps)
-        function, start = self._functions[kernel.text, kernel.threads], ctypes.addressof(slots)
+        function = self._functions[kernel.text, kernel.threads]
+        start = _bound("cuLaunchKernelEx", config.getPtr(), int(function), ctypes.addressof(slots), 0)
+        start.keeps_alive = config, values, slots
+        return values, start
 
-        def launch(_kept_alive: Any = (values, slots)) -> None:
-            if (result := driver.cuLaunchKernelEx(config, function, start, 0))[0]:
-                check(result)
+    def fail(self, error: int) -> None:
+        check((driver.CUresult(error),))
 
-        return values, launch
-
-    def report_of(self, launch: Callable[[list[int]], None], addresses: list[int]) -> int:
+    def report_of(self, launch: Launch, addresses: Addresses) -> int:
         word = self._mail
         if word.value == _NO_MAIL:  # An earlier wait was interrupted, and its report may be on the way.
             self.synchronize()
@@ -119,9 +130,12 @@ class Card:
         self.synchronize()
         return word.value
 
-    def record(self, commands: Sequence[Command], arguments: Arguments) -> Callable[[], None]:
+    def record(self, commands: Sequence[Command], arguments: Arguments) -> Start:
         with lock:
-            return Graph(self, commands, arguments).launch
+            graph = Graph(self, commands, arguments)
+        start = _bound("cuGraphLaunch", int(graph.graph.handle), int(self.handle))
+        start.keeps_alive = graph
+        return start
 
 
 def _launch_config(kernel: CudaKernel, stream: Any, overlaps: bool) -> Any:
@@ -156,10 +170,6 @@ class Graph:
                     builder.close()
             raise
         self.graph = top.complete()
-        self.executable = self.graph.handle
-
-    def launch(self) -> None:
-        check(driver.cuGraphLaunch(self.executable, self.card.handle))
 
     def build(
         self, builder: Any, commands: Sequence[Command], test: Callable[..., None] | None = None
@@ -188,7 +198,8 @@ class Graph:
         """A kernel that follows another starts early, and waits in `take_turn`. That hides its launch."""
         overlaps = self.card.can_overlap and isinstance(previous, CudaKernel) and not previous.blocks_meet
         _, launch = self.card.prepare(kernel, [*self.arguments[kernel], *handle], builder.stream, overlaps)
-        launch()
+        if error := launch():
+            self.card.fail(error)
 
     def add_loop(self, builder: Any, previous: Command | None, loop: WhileNode) -> None:
         condition = builder.create_condition()
@@ -209,7 +220,7 @@ class Graph:
         for kernel, branch, after in fork.kernels:
             for earlier in after:
                 branches[branch].stream.wait(events[earlier])
-            self.add(branches[branch], None if after and OVERLAP < 2 else latest.get(branch), kernel)
+            self.add(branches[branch], None if after else latest.get(branch), kernel)
             latest[branch] = kernel
             if kernel in awaited:
                 events[kernel] = branches[branch].stream.record()

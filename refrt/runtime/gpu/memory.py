@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import math
 import weakref
 from collections import defaultdict
@@ -39,6 +40,7 @@ def release_spare_blocks() -> None:
     """Give the pool back to the driver. It happens by itself when the card is full."""
     device = current_device()
     Shelf.clear_all()
+    gc.collect()  # Plans that have been dropped may still hold arenas.
     for size in list(_spare):
         with contextlib.suppress(IndexError):
             while True:
@@ -46,10 +48,17 @@ def release_spare_blocks() -> None:
     device.synchronize()
 
 
-@functools.lru_cache(maxsize=4096)
-def _pool_for(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[list[int], int]:
-    size = block_size(math.prod(shape) * dtype.itemsize)
-    return _spare[size], size
+class Kind:
+    """A dtype and a shape. `kind_of` gives the same object again, so comparing two is quick."""
+
+    __slots__ = ("dtype", "pool", "shape", "size")
+
+    def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+        self.dtype, self.shape, self.size = dtype, shape, block_size(math.prod(shape) * dtype.itemsize)
+        self.pool = _spare[self.size]
+
+
+kind_of = functools.lru_cache(maxsize=4096)(Kind)
 
 
 def _allocate(size: int) -> int:
@@ -66,29 +75,27 @@ def _allocate(size: int) -> int:
 class GpuArray:
     """A dense array. It never changes once the kernels that fill it have run."""
 
-    __slots__ = ("address", "dtype", "known", "owner", "pool", "shape", "__weakref__")
+    __slots__ = ("__weakref__", "address", "dtype", "kind", "known", "owner", "shape")
 
-    def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
-        self.dtype, self.shape, self.address = dtype, shape, 0
-        self.owner: GpuArray | None = None
+    def __init__(self, kind: Kind, owner: GpuArray | None = None) -> None:
+        self.kind, self.dtype, self.shape = kind, kind.dtype, kind.shape
+        self.owner = owner
         """The array whose block this one shares, if it has none of its own."""
         self.known: np.ndarray | None = None
         """The value of a scalar that came from the host, such as a size. Reading it need not wait."""
-        self.pool, size = _pool_for(dtype, shape)
         try:
-            self.address = self.pool.pop()
+            self.address: int = kind.pool.pop() if owner is None else owner.address
         except IndexError:  # Asking first would race with other threads.
-            self.address = _allocate(size)
+            self.address = 0
+        if not self.address:
+            self.address = _allocate(kind.size)
 
     def __del__(self) -> None:
-        if self.address and self.owner is None:
-            self.pool.append(self.address)
+        if self.owner is None and self.address:
+            self.kind.pool.append(self.address)
 
-    def reshaped(self, shape: tuple[int, ...]) -> GpuArray:
-        view = object.__new__(GpuArray)
-        view.owner, view.known = self.owner or self, None
-        view.dtype, view.shape, view.address = self.dtype, shape, self.address
-        return view
+    def reshaped(self, kind: Kind) -> GpuArray:
+        return GpuArray(kind, self.owner or self)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -113,7 +120,7 @@ def shared_arena(nbytes: int) -> GpuArray:
     largest = max(_arenas, key=lambda arena: arena.shape, default=None)
     if largest is None or largest.shape[0] < nbytes:
         # Earlier plans hold on to the old ones. Doubling keeps their sum below the size of the newest.
-        largest = GpuArray(np.dtype("uint8"), (max(nbytes, 2 * largest.shape[0] if largest else 0),))
+        largest = GpuArray(Kind(np.dtype("uint8"), (max(nbytes, 2 * largest.shape[0] if largest else 0),)))
         _arenas.add(largest)
     return largest
 
@@ -134,7 +141,7 @@ def _number(dtype: np.dtype[Any], data: bytes) -> GpuArray:
 
 
 def _copied(array: np.ndarray) -> GpuArray:
-    result = GpuArray(array.dtype, array.shape)
+    result = GpuArray(kind_of(array.dtype, array.shape))
     if array.size:
         current_device().write(result.address, np.asarray(array, order="C"))
     return result

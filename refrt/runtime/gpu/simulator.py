@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from refrt.runtime.gpu.commands import Command, Fork, in_order
-from refrt.runtime.gpu.device import Arguments, lock
+from refrt.runtime.gpu.device import Addresses, Arguments, Launch, Start, lock
 from refrt_kernels.cuda.kernel import CudaKernel, Hardware
 from refrt_kernels.cuda.twins import Machine
 
@@ -29,6 +29,9 @@ class Simulator:
 
     def synchronize(self) -> None:
         pass
+
+    def fail(self, error: int) -> None:
+        raise AssertionError("the simulator raises its errors itself")
 
     def allocate(self, nbytes: int) -> int:
         with lock:
@@ -51,15 +54,15 @@ class Simulator:
     def load(self, kernels: Sequence[CudaKernel]) -> None:
         pass
 
-    def prepare(self, kernel: CudaKernel, arguments: Sequence[int]) -> tuple[Any, Callable[[], None]]:
+    def prepare(self, kernel: CudaKernel, arguments: Sequence[int]) -> tuple[Any, Start]:
         values = list(arguments)
         return values, functools.partial(self.machine.launch, kernel, values)
 
-    def report_of(self, launch: Callable[[list[int]], None], addresses: list[int]) -> int:
+    def report_of(self, launch: Launch, addresses: Addresses) -> int:
         launch(addresses)
         return int(self.bytes_at(self.mailbox, 8).view(np.int64)[0])
 
-    def record(self, commands: Sequence[Command], arguments: Arguments) -> Callable[[], None]:
+    def record(self, commands: Sequence[Command], arguments: Arguments) -> Start:
         return functools.partial(self.walk, commands, arguments)
 
     def walk(self, commands: Sequence[Command], arguments: Arguments) -> None:
