@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from refrt.core.settings import settings
 from refrt.core.tensor import Tensor
 from refrt.core.thread import state
 from refrt.ops.control import Composite
@@ -24,22 +26,28 @@ def composite(function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if state.trace is None:
+            if settings.device == "gpu":
+                return in_eager().composite_call(function, args, kwargs)
             return function(*args, **kwargs)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         tensors = {key: value for key, value in bound.arguments.items() if isinstance(value, Tensor)}
-        settings = tuple(
-            (key, _frozen(value)) for key, value in bound.arguments.items() if key not in tensors
-        )
+        others = tuple((key, _frozen(value)) for key, value in bound.arguments.items() if key not in tensors)
 
         def body(*inputs: Tensor) -> Any:
             bound.arguments.update(zip(tensors, inputs))
             return function(*bound.args, **bound.kwargs)
 
-        op = Composite(function.__name__.lstrip("_"), settings, tuple(tensors))
+        op = Composite(function.__name__.lstrip("_"), others, tuple(tensors))
         return state.trace.composite(op, list(tensors.values()), body)
 
     return cast(Function, call)
+
+
+@functools.cache
+def in_eager() -> Any:
+    """It is found by name because the converter sits in a higher layer, and is seldom needed."""
+    return importlib.import_module("refrt.jit.in_eager")
 
 
 def _frozen(setting: Any) -> Any:

@@ -6,7 +6,6 @@ learning rate is an input of the program: a training step is traced once.
 
 from __future__ import annotations
 
-import importlib
 import numbers
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 from refrt import tensor
 from refrt.core import Tensor, devices, state
 from refrt.core.checks import require_type
+from refrt.core.composite import in_eager
 from refrt.core.control import is_tracing
 from refrt.core.grad_mode import GradMode
 from refrt.core.static_mode import at_once, in_static_mode
@@ -22,11 +22,6 @@ from refrt.nn.clip import ClipRule
 from refrt.optimizer.lr import LRScheduler
 from refrt.regularizer import L2Decay
 from refrt.tensor.sizes import require_numbers
-
-
-def _updates() -> Any:
-    """It is found by name because the converter sits in a higher layer, and eager mode never loads it."""
-    return importlib.import_module("refrt.jit.updates")
 
 
 class Slot(NamedTuple):
@@ -115,8 +110,10 @@ class Optimizer:
         """Update each parameter that has a gradient. If kernels made the gradients, this is compiled too."""
         if in_static_mode():
             raise RuntimeError("in static-graph mode, call `minimize(loss)` once instead of `step()`")
-        if is_tracing() or not (self._has_compiled_gradients() and _updates().try_converted_step(self)):
+        if is_tracing() or not self._has_compiled_gradients():
             self._step()
+        else:
+            in_eager().optimizer_step(self)
 
     def _has_compiled_gradients(self) -> bool:
         """On the GPU, even eager ops are compiled kernels."""

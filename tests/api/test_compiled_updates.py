@@ -8,7 +8,7 @@ import pytest
 
 import refrt as p
 from refrt import nn
-from refrt.jit import updates
+from refrt.jit import in_eager
 
 X = np.linspace(-1, 1, 12, dtype="float32").reshape(4, 3)
 
@@ -40,12 +40,12 @@ def sgd(parameters):
 def test_one_program_serves_a_whole_schedule():
     weight, optimizer = train(scheduled_adamw, "numba")
     np.testing.assert_allclose(weight, train(scheduled_adamw, None)[0], rtol=1e-5)
-    assert updates._steps[optimizer].get_traced_count() == 1
+    assert in_eager._steps[optimizer].converted.get_traced_count() == 1
 
 
 @pytest.mark.parametrize("backend", [None, "reference"])
 def test_nothing_is_compiled_for_gradients_that_were_not(backend):
-    assert train(sgd, backend)[1] not in updates._steps
+    assert train(sgd, backend)[1] not in in_eager._steps
 
 
 def test_a_rule_that_cannot_be_converted_stays_eager():
@@ -54,18 +54,18 @@ def test_a_rule_that_cannot_be_converted_stays_eager():
 
     weight, optimizer = train(with_numpy, "numba")
     np.testing.assert_allclose(weight, train(with_numpy, None)[0], rtol=1e-5)
-    assert updates._steps[optimizer] is None
+    assert in_eager._steps[optimizer].converted is None
 
 
 def test_it_gives_up_when_other_parameters_have_gradients_each_time():
-    weights = [p.to_tensor([1.0], stop_gradient=False) for _ in range(updates.MAX_TRACES + 3)]
+    weights = [p.to_tensor([1.0], stop_gradient=False) for _ in range(in_eager.MAX_TRACES + 3)]
     optimizer, double = sgd(weights), p.jit.to_static(lambda x: x * 2, backend="numba")
     for weight in weights:
         double(weight).backward()
         optimizer.step()
         optimizer.clear_grad(set_to_zero=False)
     np.testing.assert_allclose(p.concat(weights).numpy(), 0.8)
-    assert updates._steps[optimizer] is None
+    assert in_eager._steps[optimizer].converted is None
 
 
 def test_a_run_hook_sees_only_the_users_functions():

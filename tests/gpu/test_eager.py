@@ -50,6 +50,31 @@ def test_eager_training_matches_the_cpu():
     on_both(train)
 
 
+def test_a_function_that_is_called_often_becomes_one_kernel(gpu, monkeypatch):
+    def compute():
+        x = paddle.to_tensor([0.5, -1.0, 2.0], stop_gradient=False)
+        y = paddle.nn.functional.gelu(x)
+        (slope,) = paddle.grad(y.sum(), x, create_graph=True)
+        return [y, slope, *paddle.grad(slope.sum(), x)]
+
+    for _ in range(3):
+        compute()
+    with monkeypatch.context() as patch:
+        patch.setattr("refrt.runtime.gpu.run", None)  # No single op can run.
+        paddle.nn.functional.gelu(paddle.to_tensor([0.5, -1.0, 2.0], stop_gradient=False))
+    on_both(compute)
+
+
+def test_such_a_function_still_raises_eager_modes_error():
+    scores = paddle.zeros([2, 3])
+    for _ in range(4):
+        loss = paddle.nn.functional.cross_entropy(scores, paddle.to_tensor([0, 2]))
+    with pytest.raises(IndexError, match="index 3") as caught:
+        paddle.nn.functional.cross_entropy(scores, paddle.to_tensor([0, 3]))
+    assert __file__ not in "".join(getattr(caught.value, "__notes__", []))
+    assert float(loss) == pytest.approx(np.log(3))
+
+
 def test_results_that_are_kept_are_never_written_again():
     step = paddle.jit.to_static(lambda x: [(x @ x + k) @ x for k in range(4)])
 
