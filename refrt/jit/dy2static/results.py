@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -94,16 +95,18 @@ class Finisher(Assembler):
 
     def _write_tensors(self) -> None:
         trace, written = self.trace, {}
+        counts = Counter(id(tensor) for tensor, _ in trace.inputs)
         for (tensor, _), argument in list(zip(trace.inputs, trace.builder.region.arguments)):
             if id(tensor) in trace.stand_ins and id(tensor) not in written:
                 trace.require_sound(trace.stand_ins[id(tensor)], argument.name)
                 if (value := trace.value(tensor)) is not argument:
                     written[id(tensor)] = tensor
-                    self._write_tensor(tensor, value, argument)
+                    self._write_tensor(tensor, value, argument, counts[id(tensor)] > 1)
         if written:
             self._require_separate_bases(list(written.values()))
 
-    def _write_tensor(self, tensor: Tensor, value: Value, argument: Value) -> None:
+    def _write_tensor(self, tensor: Tensor, value: Value, argument: Value, became_leaf: bool) -> None:
+        """A tensor whose `stop_gradient` the function cleared has a second argument, for the new leaf."""
         target = self.code.bind(self.outsider(tensor))
         if not (value.stop_gradient or value in self.trace.leaves or value in self.spent):
             self.code.lines.append(f"{self.code.constant(_write)}({target}, {self.output(value)}, True)")
@@ -114,7 +117,7 @@ class Finisher(Assembler):
             f"if {target}._view is None and type({target}._data) is type(data): {target}._data = data",
             f"else: {self.code.constant(_write)}({target}, {self.code.constant(Tensor)}(data), False)",
         ]
-        if value.stop_gradient and not argument.stop_gradient or len(self._arguments_of(tensor)) > 1:
+        if value.stop_gradient and not argument.stop_gradient or became_leaf:
             self.code.lines.append(f"{target}.stop_gradient = {value.stop_gradient}")
 
     def _take_buffers(self) -> None:
@@ -123,9 +126,6 @@ class Finisher(Assembler):
         while (line := self._plain_writes.get(self.tensor_count - 1)) is not None:
             self.code.lines[line] = self.code.lines[line].removesuffix("._data")
             self.tensor_count -= 1
-
-    def _arguments_of(self, tensor: Tensor) -> list[Tensor]:
-        return [other for other, _ in self.trace.inputs if other is tensor]
 
     def _require_separate_bases(self, written: list[Tensor]) -> None:
         """The program treats its inputs as separate, so a write to one would not show in a view of it."""
