@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gpu_cases import MATMUL, TANH, cases, check, kernels, lowered, repeat, run, traced
+import refrt as paddle
+from gpu_cases import MATMUL, TANH, cases, check, kernels, lowered, power_iteration, repeat, run, traced
 from random_programs import random_program
 from refrt.ir import FLOAT32
 from refrt.ops import indexing
@@ -85,13 +86,22 @@ def test_of_two_independent_faults_the_first_is_reported(gpu):
 
 
 def test_a_loop_takes_one_block_or_several_or_a_while_node():
-    (one,) = kernels(cases(64)["small loop"][0], H100)
+    small, medium, large = (traced(power_iteration, (n, n), (n, 1), 3)[0] for n in (64, 512, 4096))
+    (one,) = kernels(small, H100)
     assert one.blocks == 1 and "shared(x" in one.text
-    _, several = kernels(cases(512)["small loop"][0], H100)
+    _, several = kernels(medium, H100)
     assert several.blocks > 1 and several.blocks_meet
     assert several.text.split("def all_stages")[1].count("meet(") == 2  # One of them is before the loop.
-    commands = lowered(cases(4096)["small loop"][0], H100).commands
-    assert sum(isinstance(command, WhileNode) for command in commands) == 1
+    assert sum(isinstance(command, WhileNode) for command in lowered(large, H100).commands) == 1
+
+
+def test_a_small_branch_needs_no_new_kernel_for_a_new_size():
+    def flip(x):
+        return x if x.sum() > 0 else -x.tanh()
+
+    programs = (paddle.jit.to_static(flip).lower(paddle.ones([n])).traced for n in (20, 28))
+    (first,), (second,) = (kernels(program, H100) for program in programs)
+    assert first.text == second.text and first.arguments != second.arguments
 
 
 @pytest.mark.parametrize("name", ["small loop", "recurrence"])

@@ -116,6 +116,11 @@ class CudaSource(Source):
                 self.bound |= {name}
         self.lines += later
 
+    def scratch(self, dtype: str) -> str:
+        """A pointer to the shared memory that this kernel may use as it likes."""
+        start = self.parameter("scratch", self.grid.scratch) if self.grid.is_stage else 0
+        return f"shared({start}, {dtype})"
+
     def take_turn(self) -> None:
         """A kernel may start while the one before it still runs. It must not touch a tensor until here."""
         if not (self.has_taken_turn or self.grid.is_stage):

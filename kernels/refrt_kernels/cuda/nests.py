@@ -138,7 +138,7 @@ class NestWriter(NestSource, CudaSource):
         """Show this thread's value to the block. Returns a template for reading any thread's."""
         name, kind = self.names[fold], "float32" if fold.dtype == "float16" else stored_type(fold.dtype)
         self.shared_bytes = 8 * self.grid.threads
-        self.line(f"{name}_parts = shared({self.grid.scratch}, {kind})")
+        self.line(f"{name}_parts = {self.scratch(kind)}")
         self.line(f"{name}_parts[cuda.threadIdx.x] = {name}")
         self.line("cuda.syncthreads()")
         return f"{working_type(fold.dtype)}({name}_parts[{{}}])"

@@ -7,7 +7,7 @@ the blocks. It writes to the card's memory, and the blocks meet before they read
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from refrt_kernels.cuda.kernel import PLACE_IN_GRID, CudaKernel, Grid, ceil_divide, stored_type
 from refrt_kernels.source import Source
@@ -37,15 +37,14 @@ _OPEN = """def open_meeting(status, counter, verdict):
 
 
 class PersistentWriter(Source):
-    """Sizes are written into the text, since a stage is so short that their arithmetic would show.
-
-    All blocks must take the same way, or some would wait for ever. So they never look at the status
+    """All blocks must take the same way, or some would wait for ever. So they never look at the status
     word, which other kernels can change. A stage reports a fault in `own_word`, which is resident,
     or if it is spread, in `verdict`. `counter` counts the arrivals at all meetings so far.
     """
 
-    def __init__(self, grid: Grid, own_word: View, verdict: View, counter: View) -> None:
+    def __init__(self, grid: Grid, own_word: View, verdict: View, counter: View, has_loop: bool) -> None:
         super().__init__()
+        self.has_loop = has_loop
         self.grid, self.own_word, self.verdict, self.counter = grid, own_word, verdict, counter
         self.stages: dict[str, str] = {}
         """The name of each stage, by its text."""
@@ -59,10 +58,15 @@ class PersistentWriter(Source):
             self._addresses[memory] = self.parameter("p", View(memory, self.counter.dtype, (), ()))
         return self._addresses[memory]
 
+    def number(self, value: int) -> str:
+        """In a loop the arithmetic of sizes would show, so there they are fixed in the text."""
+        return f"int64({value})" if self.has_loop else self.parameter("n", value)
+
     def place(self, view: View) -> str:
         if view.home in self.grid.resident:
-            return f"int64({self.grid.argument(view)})"
-        return f"{self.address(view.home)} + {view.offset * view.dtype.itemsize}".removesuffix(" + 0")
+            return self.number(self.grid.resident[view.home] + view.offset * view.dtype.itemsize)
+        shift = f" + {self.number(view.offset * view.dtype.itemsize)}" if view.offset else ""
+        return self.address(view.home) + shift
 
     def at(self, view: View) -> str:
         return f"{self.grid.space(view)}({self.place(view)}, {stored_type(view.dtype)})"
@@ -93,9 +97,8 @@ class PersistentWriter(Source):
     def argument(self, parameter: str, value: View | int) -> str:
         if isinstance(value, View):
             return self.place(value)
-        return (
-            self.parameter("number", value) if parameter.startswith(("number", "code")) else f"int64({value})"
-        )
+        is_size = not parameter.startswith(("number", "code"))
+        return self.number(value) if is_size else self.parameter("number", value)
 
     def take_blocks(self, count: int) -> int:
         """Stages between two meetings are independent, so they run side by side if there is room."""
@@ -125,30 +128,27 @@ class PersistentWriter(Source):
         with self.block(f"if {self.holds(word)}"):
             self.line(f"return {self.at(word)}[0]")
 
-    def copies(self, memories: Iterable[Memory], template: str) -> None:
-        for memory in memories:
-            far, near = (
-                f"pointer({self.address(memory)}, int32)",
-                f"shared({self.grid.resident[memory]}, int32)",
-            )
-            self.line(f"copy({template.format(far=far, near=near)}, int64({ceil_divide(memory.nbytes, 4)}))")
+    def copy(self, memory: Memory) -> tuple[str, str, str]:
+        """Its place on the card, its place in shared memory, and how many words it has."""
+        far, near = self.address(memory), self.number(self.grid.resident[memory])
+        return f"pointer({far}, int32)", f"shared({near}, int32)", self.number(ceil_divide(memory.nbytes, 4))
 
     def finish(self, fetched: Collection[Memory], returned: Collection[Memory]) -> list[CudaKernel]:
         """The kernels to launch. Residents may be `fetched` at the start, and `returned` at the end."""
         self.line("return 0")
-        may_meet = self.grid.most_blocks > 1
-        for memory in (*fetched, *returned, *[self.verdict.memory] * may_meet):
-            self.address(memory)
         stages = [f"def {name}{text[text.index('(') :]}" for text, name in self.stages.items()]
         stages.append(self.text("all_stages", ["block", "blocks"]))
-        self.lines = []
-        self.write_kernel(fetched, returned, self.at(self.verdict) if may_meet else "status")
+        self.lines, may_meet = [], self.grid.most_blocks > 1
+        self.write_kernel(fetched, returned, may_meet)
         text = "\n\n".join([_HELPERS, *stages, self.text("persistent", ["status"])])
         shape = self.blocks, self.grid.threads, self.grid.scratch + self.scratch_bytes
         kernel = CudaKernel(text, list(self.arguments.values()), *shape, blocks_meet=may_meet)
         return [CudaKernel(_OPEN, [self.counter, self.verdict]), kernel] if may_meet else [kernel]
 
-    def write_kernel(self, fetched: Collection[Memory], returned: Collection[Memory], so_far: str) -> None:
+    def write_kernel(self, fetched: Collection[Memory], returned: Collection[Memory], may_meet: bool) -> None:
+        run = f"all_stages({', '.join(['block', 'blocks', *self.arguments])})"
+        so_far = self.at(self.verdict) if may_meet else "status"
+        copies = {memory: self.copy(memory) for memory in (*fetched, *returned)}
         self.line(PLACE_IN_GRID)
         self.line("status = pointer(status, int64)")
         for name in self._addresses.values():
@@ -156,11 +156,13 @@ class PersistentWriter(Source):
         self.line("take_turn()")
         with self.block("if cuda.threadIdx.x == 0"):
             self.line(f"{self.at(self.own_word)}[0] = {so_far}[0]")
-        self.copies(fetched, "{near}, {far}")
-        self.line(f"fault = all_stages({', '.join(['block', 'blocks', *self.arguments])})")
+        for memory in fetched:
+            self.line("copy({1}, {0}, {2})".format(*copies[memory]))
+        self.line(f"fault = {run}")
         self.synchronise()
         with self.block("if block == 0"):
-            self.copies(returned, "{far}, {near}")
+            for memory in returned:
+                self.line("copy({}, {}, {})".format(*copies[memory]))
             with self.block("if fault != 0 and cuda.threadIdx.x == 0"):
                 self.line("status[0] = fault")
 

@@ -106,7 +106,7 @@ class ProductWriter(NestWriter):
         self.decode("block", ["part", "batch", "a_tile", "b_tile"], tiling.blocks(self.product))
         self.line(f"rest, b_thread = split(cuda.threadIdx.x, {tiling.width // self.patch})")
         self.line(f"own_slice, a_thread = split(rest, {tiling.height // self.patch})")
-        self.line(f"memory = shared({self.grid.scratch}, {self.dtype})")
+        self.line(f"memory = {self.scratch(self.dtype)}")
         for side in sides(self.product):
             self.prepare(side)
         self.line(f"zero = {self.dtype}(0)")

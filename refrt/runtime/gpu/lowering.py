@@ -29,8 +29,8 @@ STEPS_PER_LAUNCH = 128
 """How many scalar steps a thread gets through in the time that a launch takes."""
 LAUNCHES_PER_TEST = 3
 """What one test of a conditional node costs."""
-MOST_STAGES = 96
-"""More would take too long to compile."""
+MOST_STAGES, MOST_NEIGHBOURS = 96, 16
+"""In a persistent kernel, and of those, outside its loops and branches. More take too long to compile."""
 LOOKAHEAD = 64
 """How far a product looks for its epilogue."""
 
@@ -202,8 +202,8 @@ class Lowering:
 
 
 def _suits_one_kernel(commands: Sequence[planned.Command]) -> bool:
-    has_control = not all(isinstance(command, Launch) for command in commands)
-    return has_control and len(list(launches(commands))) <= MOST_STAGES
+    neighbours, stages = sum(isinstance(x, Launch) for x in commands), len(list(launches(commands)))
+    return neighbours < len(commands) and neighbours <= MOST_NEIGHBOURS and stages <= MOST_STAGES
 
 
 def _command(item: Item) -> Command:

@@ -80,7 +80,9 @@ class Persistent:
     def write(self, private: Collection[Memory]) -> list[CudaKernel]:
         """Nothing else touches the `private` memory, so its residents need not be copied in or out."""
         self.spares = {memory: Memory(memory.nbytes) for memory in self.exchanged() if memory in private}
-        writer = PersistentWriter(self.grid, self.own_word, self.verdict, self.counter)
+        writer = PersistentWriter(
+            self.grid, self.own_word, self.verdict, self.counter, _has_loop(self.commands)
+        )
         items = [Test("if", self.own_word, []), *self.items(self.commands)]
         # The first meeting keeps results from being returned before every block has fetched its residents.
         _write(writer, [Barrier.GRID, *with_barriers(items, {*self.grid.resident, self.scratch})[0]])
@@ -118,6 +120,11 @@ class Persistent:
         swaps = {view.home: self.spares[view.home] for view in kernel.writes if view.home in self.spares}
         stage = Stage(written, is_spread, frozenset(touches), swaps)
         return [stage, *(Test("if", word, []) for word in words)]
+
+
+def _has_loop(commands: Sequence[Command]) -> bool:
+    control = [command for command in commands if not isinstance(command, Launch)]
+    return any(isinstance(command, Repeat) or any(map(_has_loop, command[1:])) for command in control)
 
 
 def _may_vary(kernel: Kernel) -> bool:
