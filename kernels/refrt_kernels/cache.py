@@ -34,7 +34,7 @@ def cached(target: str, key: str, build: Callable[[], bytes]) -> bytes:
         content = stored[_DIGEST_BYTES:]
         if stored[:_DIGEST_BYTES] == _checksum(name, content):
             return content
-    content = build()
+    content = _with_room(build)
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         _trim(path.parent)
@@ -42,6 +42,18 @@ def cached(target: str, key: str, build: Callable[[], bytes]) -> bytes:
         draft.write_bytes(_checksum(name, content) + content)
         draft.replace(path)  # Atomic: a reader sees all of the file or none of it.
     return content
+
+
+def _with_room(build: Callable[[], bytes]) -> bytes:
+    """CPython maps a new piece of stack whenever a call outgrows the last, and unmaps it on return.
+
+    A compiler whose recursion hovers at such an edge takes three times as long. This function's
+    frame is made so large that the piece it gets has room for all the calls inside it.
+    """
+    return build()
+
+
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 16)
 
 
 def is_cached(target: str, key: str) -> bool:
