@@ -55,6 +55,7 @@ def pytorch(entrant, name, s, weights, inputs, gpu):
     import torch
 
     mode, device, train = entrant.split("-")[1], "cuda" if gpu else "cpu", name.endswith("_train")
+    torch.backends.cudnn.allow_tf32 = False  # By default its convolutions are not true float32.
     imperative.bind(torch, torch.nn.functional)
     w = [torch.tensor(a, device=device, requires_grad=train) for a in weights]
     args = [torch.tensor(a, device=device) for a in inputs]
