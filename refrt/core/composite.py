@@ -16,7 +16,7 @@ from refrt.ops.control import Composite
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def composite(function: Function) -> Function:
+def composite[Function: Callable[..., Any]](function: Function) -> Function:
     """In a trace, record a call as one node named after `function`, with its primitives as the body.
 
     The function must be pure: no in-place writes, no random state. It returns a tensor or a tuple of them.

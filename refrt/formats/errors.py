@@ -37,7 +37,7 @@ def blamed_on(path: Path, doing: str = "") -> Iterator[None]:
         raise ModelError(f"{path}: {doing}{error}") from error
 
 
-def expect(value: Any, kind: type[T], what: str) -> T:
+def expect[T](value: Any, kind: type[T], what: str) -> T:
     if type(value) is not kind:
         raise ValueError(f"{what} must be of type {kind.__name__}, not {value!r:.40}")
     return value

@@ -46,11 +46,18 @@ def _numbers(dtype: _Dtype, data: bytes) -> np.ndarray:
     )
 
 
+def _from_buffer(data: bytes, dtype: _Dtype, shape: Any, order: Any, axes: Any = None) -> np.ndarray:
+    """How pickle's protocol 5 holds an array. With `axes`, it lay in memory as some transpose."""
+    numbers = _numbers(dtype, data)
+    return numbers.reshape(shape).transpose(axes) if order == "K" else numbers.reshape(shape, order=order)
+
+
 _ALLOWED: dict[str, Callable[..., Any]] = {
     "numpy.ndarray": _Array,
     "numpy.dtype": _Dtype,
     "numpy.core.multiarray._reconstruct": lambda *_: _Array(),
     "numpy.core.multiarray.scalar": lambda dtype, data: _numbers(dtype, data)[0],
+    "numpy.core.numeric._frombuffer": _from_buffer,
     "collections.OrderedDict": OrderedDict,
     "builtins.tuple": tuple,
     "builtins.bytes": lambda: b"",
@@ -76,8 +83,9 @@ class _Bounded:
 class _Unpickler(pickle._Unpickler):
     """The one written in Python. The one in C sizes its memo table by a number from the file."""
 
-    dispatch = {
-        code: step for code, step in pickle._Unpickler.dispatch.items() if code != pickle.BYTEARRAY8[0]
+    # Its own step for a byte array would allocate first, too.
+    dispatch = pickle._Unpickler.dispatch | {
+        pickle.BYTEARRAY8[0]: pickle._Unpickler.dispatch[pickle.BINBYTES8[0]]
     }
 
     def find_class(self, module: str, name: str) -> Any:
@@ -86,9 +94,8 @@ class _Unpickler(pickle._Unpickler):
             raise ValueError(
                 f"it asks for `{module}.{name}`, and a checkpoint may hold only arrays and plain data"
             )
-        return lambda *args: known(
-            *args
-        )  # A pickle can set attributes on what it is given, so give it a copy.
+        # A pickle can set attributes on what it is given, so give it a copy.
+        return lambda *args: known(*args)
 
 
 def unpickle(file: IO[bytes]) -> Any:

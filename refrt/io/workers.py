@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import itertools
 import random
+import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -55,16 +56,22 @@ def answers(
 
     Each has an executor of its own, so that the turns, and with them the random draws, are always the same.
     """
+    import multiprocessing  # It would add to the time of `import refrt`.
+
     pending: deque[tuple[Any, Any]] = deque()
 
     def ask(worker: Any) -> None:
         pending.extend((worker, worker.submit(_read, request)) for request in itertools.islice(requests, 1))
 
+    # Paddle forks, so its users' scripts have no `__main__` test, and their datasets need not pickle.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
     with ExitStack() as cleanup:
         workers = []
         for number, own_seed in enumerate(tensor.randint(2**32, shape=[count]).tolist()):
             info = WorkerInfo(number, count, reader.dataset, own_seed)
-            workers.append(concurrent.futures.ProcessPoolExecutor(1, None, _settle_in, (reader, info, init)))
+            workers.append(
+                concurrent.futures.ProcessPoolExecutor(1, context, _settle_in, (reader, info, init))
+            )
             cleanup.callback(workers[-1].shutdown, wait=False, cancel_futures=True)
         for worker in workers * prefetch:
             ask(worker)

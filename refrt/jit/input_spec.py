@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from refrt.core import Tensor, constant
 from refrt.core.checks import require_type
 from refrt.core.dispatch import Freed
 from refrt.core.dtypes import as_dtype
+from refrt.core.signatures import signature_of
 from refrt.ir import TensorType
 
 Declared = dict[int, tuple[TensorType, str]]
@@ -103,7 +103,7 @@ def in_spec_order(
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Specs go by position, so pass by position what can be. As in Paddle, arrays become tensors."""
     if kwargs:
-        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound = signature_of(function).bind(*args, **kwargs)
         args, kwargs = bound.args, bound.kwargs
     return tuple(constant(x) if type(x) is np.ndarray else x for x in args), kwargs
 

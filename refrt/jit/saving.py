@@ -13,6 +13,7 @@ import numpy as np
 from refrt.core import Parameter, Tensor, devices, state
 from refrt.core.grad_mode import GradMode
 from refrt.core.random import KEY
+from refrt.core.signatures import signature_of
 from refrt.formats import write_model
 from refrt.formats.extras import Extras, Variant, structure
 from refrt.formats.loading import StrPath
@@ -87,7 +88,7 @@ def _signature_of(method: Any, input_spec: Sequence[Any] | None) -> Signature | 
     function = method.function if isinstance(method, StaticFunction) else method
     if args is None:
         try:
-            inspect.signature(function).bind()
+            signature_of(function).bind()
         except TypeError:
             return None
     return Signature.of(function, *map_leaves(_as_spec, (list(args or ()), kwargs)))

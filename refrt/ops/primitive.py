@@ -116,7 +116,7 @@ def check_types(op: Primitive, *signature: Any) -> None:
     op.infer(*map(TensorType, signature[::2], signature[1::2]))
 
 
-def summed_in_float32(reference: Definition) -> Definition:
+def summed_in_float32[Definition: Callable[..., Any]](reference: Definition) -> Definition:
     """For a definition that adds up many numbers. Like the kernels, it rounds to float16 only at the end."""
 
     @functools.wraps(reference)

@@ -36,7 +36,8 @@ class Peak(Max):
     identity = 0
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        return x.max(self.axes, keepdims=self.keepdim, initial=-np.inf)
+        peaks = x.max(self.axes, keepdims=True, initial=-np.inf)
+        return peaks if self.keepdim else peaks.squeeze(self.axes)
 
 
 @dataclass(frozen=True)

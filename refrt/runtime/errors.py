@@ -11,7 +11,7 @@ Error = TypeVar("Error", bound=BaseException)
 _HEADING = "The converted program was running this line:\n"
 
 
-def blame(error: Error, location: Location) -> Error:
+def blame[Error: BaseException](error: Error, location: Location) -> Error:
     """Add the line as a note, so the error keeps eager's type and message. The innermost line wins."""
     if location.line and not any(note.startswith(_HEADING) for note in getattr(error, "__notes__", ())):
         error.add_note(f"{_HEADING}{location}")

@@ -215,3 +215,12 @@ def test_a_failed_checkpoint_leaves_the_old_one(tmp_path):
     with pytest.raises(TypeError, match=r"a Linear cannot be saved; save its state_dict\(\)"):
         refrt.save({"model": refrt.nn.Linear(1, 1)}, tmp_path / "state")
     assert_same(refrt.load(tmp_path / "state"), refrt.ones([2]), 0)
+
+
+@pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
+def test_a_checkpoint_that_pickle_itself_wrote(tmp_path, protocol):
+    cube = np.arange(24, dtype="float32").reshape(2, 3, 4)
+    arrays = {"rows": cube, "columns": cube.T, "neither": cube.transpose(1, 2, 0), "none": cube[:0]}
+    (tmp_path / "plain.pdparams").write_bytes(pickle.dumps(arrays, protocol))
+    for name, tensor in refrt.load(tmp_path / "plain.pdparams").items():
+        np.testing.assert_array_equal(tensor.numpy(), arrays[name], strict=True)

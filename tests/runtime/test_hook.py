@@ -157,8 +157,9 @@ def test_a_loaded_model_goes_through_the_hook(work, tmp_path):
     layer, x = paddle.nn.Linear(2, 3), paddle.ones([1, 2])
     paddle.jit.save(layer, str(tmp_path / "model"), [paddle.static.InputSpec([None, 2])])
     loaded = paddle.jit.load(str(tmp_path / "model"))
+    eager = layer(x).numpy()
     work()
     for state, expected in [(WARMUP, "interpret"), (CAPTURE, "capture replay"), (REPLAY, "replay")]:
         with in_state(state):
-            np.testing.assert_allclose(loaded(x).numpy(), layer(x).numpy(), rtol=1e-6)
+            np.testing.assert_allclose(loaded(x).numpy(), eager, rtol=1e-6)
         assert work() == expected

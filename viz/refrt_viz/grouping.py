@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
-from os.path import commonprefix
 
 from refrt_viz import wording
 from refrt_viz.diagram import Box, Diagram, Frame, Item, Row, Wire, within
@@ -42,7 +41,7 @@ def _by_layer(items: Sequence[Item], parent: str) -> list[Item]:
         if name and _is_gradient_and_sum(members):
             members[1].layer = parent
         elif name and len(members) > 1:
-            path = ".".join(commonprefix([member.layer.split(".") for member in members]))
+            path = ".".join(wording.shared_parts(member.layer for member in members))
             id, title = f"{members[0].id}L{path.count('.')}", wording.layer_title(path, parent)
             members = [Frame(id, "layer", title, _by_layer(members, path), layer=path)]
         grouped += members

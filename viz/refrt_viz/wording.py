@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import refrt
 from refrt.ir import Node, Value
@@ -143,10 +144,16 @@ def span(first: str, last: str) -> str:
     return first if first == last else f"{first}–{b[2]}" if b and is_numbered else f"{first} … {last}"
 
 
+def shared_parts(paths: Iterable[str]) -> list[str]:
+    """The names with which all these dotted paths begin."""
+    columns = zip(*(path.split(".") for path in paths))
+    return [names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, columns)]
+
+
 def layer_title(path: str, parent: str) -> str:
     """A path from where it leaves its parent's. An index alone says little, so it keeps its container."""
     parts = path.split(".")
-    shared = len(os.path.commonprefix([parts, parent.split(".")]))
+    shared = len(shared_parts([path, parent]))
     is_index = 0 < shared < len(parts) and parts[shared][:1].isdigit()
     return ".".join(parts[shared - is_index :])
 

@@ -22,7 +22,7 @@ class Vector(types.Type):
         self.each = host.VECTOR_BYTES * 8 // element.bitwidth
         self.starts = range(0, lanes, self.each)
         """The first lane of each register."""
-        super().__init__(f"Vector({element}, {lanes})")
+        super().__init__(f"Vector({element}, {lanes}, {self.each})")
 
 
 @register_model(Vector)

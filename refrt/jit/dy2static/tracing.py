@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from refrt.core import Tensor, state
 from refrt.core.settings import settings
+from refrt.core.signatures import signature_of
 from refrt.ir import Location, Program, Role, TensorType
 from refrt.ir.collector import collector_paused
 from refrt.jit.dy2static.errors import ESCAPES, RAISED, Unreachable, refusal, refuse
@@ -176,7 +177,7 @@ def _lift_tensors(trace: FullTrace, x: Any, declared: Mapping[int, Any], seen: s
 
 def parameter_names(function: Any, count: int) -> list[str]:
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
     except ValueError:
         parameters = []
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -38,6 +38,8 @@ from refrt.jit.dy2static.values.protocols import class_member, explain_failure, 
 def read_global(name: str) -> Any:
     trace = current_trace()
     frame = sys._getframe(1)
+    if type(frame.f_globals.get(name)).__name__ == "lazy_import":
+        eval(name, frame.f_globals)  # Reading the variable is what makes Python import it.
     scope = module_globals(trace, frame.f_globals)
     value = scope.get(name, UNBOUND)
     if not scope.get("__name__", "").startswith("refrt.") or not (value is UNBOUND or is_fixed(value)):

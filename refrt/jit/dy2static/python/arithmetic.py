@@ -85,7 +85,7 @@ def _require_small_int(name: str, a: Any, b: Any) -> None:
 
 def _require_real_power(base: Any, exponent: Any, power: Scalar) -> None:
     """Where a tensor would hold inf or NaN, Python raises, or gives a complex number."""
-    _forbid(base == 0, exponent < 0, ZeroDivisionError("0.0 cannot be raised to a negative power"))
+    _forbid(base == 0, exponent < 0, pythons_error(pow, 0.0, -1))
     problem = "This power of a negative number is complex, and a program has no complex numbers."
     is_fraction = not is_natural(exponent) and exponent % 1 > 0
     _forbid(
@@ -93,6 +93,15 @@ def _require_real_power(base: Any, exponent: Any, power: Scalar) -> None:
     )
     if isinstance(exponent, Scalar) or abs(exponent) > 1:
         require_no_overflow(power, [base, exponent], OverflowError(errno.ERANGE, os.strerror(errno.ERANGE)))
+
+
+def pythons_error(function: Any, *operands: Any) -> Exception:
+    """What this Python raises, since the words differ between versions. Only a run will know the number."""
+    try:
+        function(*operands)
+    except (ArithmeticError, ValueError) as error:
+        return type(error)(str(error).partition(", got ")[0])
+    raise AssertionError(f"{function} takes {operands}")
 
 
 def _forbid(first: Any, second: Any, error: Exception) -> None:

@@ -13,7 +13,7 @@ from refrt.core import Scalar, Tensor
 from refrt.core.control import require
 from refrt.core.operators import cast, elementwise, is_number
 from refrt.ir import FLOAT64, INT64
-from refrt.jit.dy2static.python.arithmetic import binary, require_no_overflow
+from refrt.jit.dy2static.python.arithmetic import binary, pythons_error, require_no_overflow
 from refrt.jit.dy2static.state.exposing import expose
 from refrt.jit.dy2static.state.reading import settle, use
 from refrt.jit.dy2static.values.functions import call_unconverted
@@ -97,7 +97,7 @@ def _math(name: str, *args: Any) -> Any:
     if name == "log" and others:
         return _math(name, x) / _math(name, *others)
     if name in _DOMAIN_ERRORS:
-        require(_DOMAIN_ERRORS[name](x) ^ True, ValueError("math domain error"))
+        require(_DOMAIN_ERRORS[name](x) ^ True, pythons_error(getattr(math, name), -math.inf))
     result = _FUNCTIONS[name](x, *others)
     if name in ("exp", "expm1"):
         require_no_overflow(result, [x], OverflowError("math range error"))

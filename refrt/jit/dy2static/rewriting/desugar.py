@@ -1,4 +1,4 @@
-"""Before rewriting: say with `if` what `assert` and `match` say, so that later steps have fewer cases."""
+"""Before rewriting: spell out `assert`, `match` and the like, so that later steps have fewer cases."""
 
 from __future__ import annotations
 
@@ -38,6 +38,16 @@ class Desugar(syntax.ScopeTransformer):
             case ast.Call(ast.Name("super"), [], []) if self.first_parameter:
                 node.args = [load("__class__"), load(self.first_parameter[0])]
         return self.generic_visit(node)
+
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> Any:
+        """`[*row for row in rows]` has one more `for`. Python allows no `:=` in that place."""
+        if isinstance(node.elt, ast.Starred) and not syntax.contains([node.elt], ast.NamedExpr):
+            item = self.fresh("item")
+            node.generators.append(ast.comprehension(ast.Name(item, ast.Store()), node.elt.value, [], 0))
+            node.elt = ast.copy_location(load(item), node.elt)
+        return self.generic_visit(node)
+
+    visit_SetComp = visit_GeneratorExp = visit_ListComp
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         if not __debug__:

@@ -222,4 +222,5 @@ class Instrumenter(syntax.ScopeTransformer):
 
 
 def _through(name: str, value: ast.expr) -> ast.expr:
-    return runtime_call(name, value, value)
+    """What a star unpacks has been through `iterable` already."""
+    return value if isinstance(value, ast.Starred) else runtime_call(name, value, value)

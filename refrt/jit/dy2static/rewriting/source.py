@@ -127,7 +127,10 @@ def _constants(code: CodeType) -> list[Any]:
     return [x for x in code.co_consts if not isinstance(x, CodeType)]
 
 
-_OPERATIONS = ("BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "CALL", "BUILD_TUPLE", "BUILD_LIST")
+_OPERATIONS = (
+    "BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "CALL", "BUILD_TUPLE", "BUILD_LIST",
+    "LOAD_COMMON_CONSTANT",
+)  # fmt: skip
 
 
 def _steps(code: CodeType) -> list[tuple[str, Any]]:
@@ -135,7 +138,7 @@ def _steps(code: CodeType) -> list[tuple[str, Any]]:
     steps = []
     for each in nested_code(code):
         for step in dis.get_instructions(each):
-            if step.opcode in dis.hasconst:
+            if step.opcode in dis.hasconst or step.opname == "LOAD_SMALL_INT":
                 is_text = isinstance(step.argval, str) and "<locals>" in step.argval  # A class's full name.
                 if not isinstance(step.argval, CodeType) and not is_text:
                     steps.append(("", repr(step.argval)))

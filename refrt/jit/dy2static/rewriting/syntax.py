@@ -66,7 +66,7 @@ class FreshNames:
         return name
 
 
-def generated(node: Syntax, at: ast.AST) -> Syntax:
+def generated[Syntax: ast.AST](node: Syntax, at: ast.AST) -> Syntax:
     """Mark a node as ours, and give it the user's line so that tracebacks point there."""
     vars(node)["generated"] = True
     if hasattr(at, "lineno"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import copy
 from array import array
 from collections import OrderedDict, deque
@@ -16,6 +17,8 @@ from types import (
 )
 from typing import Any
 
+import numpy as np
+
 from refrt.core import Tensor
 from refrt.jit.dy2static.state.markers import UNBOUND
 
@@ -23,7 +26,8 @@ Contents = dict[Any, Any]
 SEQUENCES = (list, deque)
 CONTAINERS = (tuple, list, deque, dict, set)
 _DICT_VIEWS: tuple[Any, ...] = type({}.keys()), type({}.values()), type({}.items())
-WINDOWS = (*_DICT_VIEWS, MappingProxyType, bytearray, array)
+_MAPPINGS = MappingProxyType, getattr(builtins, "frozendict", MappingProxyType)
+WINDOWS = (*_DICT_VIEWS, *_MAPPINGS, bytearray, array)
 """Collections whose items can be looked at, but not saved and put back."""
 
 
@@ -48,7 +52,7 @@ def contents(owner: Any) -> Contents:
 
 
 def seen_through(window: Any) -> tuple[Any, ...]:
-    return (*window, *window.values()) if type(window) is MappingProxyType else tuple(window)
+    return (*window, *window.values()) if isinstance(window, _MAPPINGS) else tuple(window)
 
 
 def install(owner: Any, new: Contents) -> None:
@@ -86,6 +90,12 @@ def put(owner: Any, key: Any, value: Any) -> None:
             native.__setattr__(owner, key, value)
         elif key in contents(owner):
             native.__delattr__(owner, key)
+
+
+def is_opaque(x: Any) -> bool:
+    """Does it keep its state where `contents` cannot see it, as a template string does?"""
+    is_open = isinstance(x, (*CONTAINERS, *WINDOWS, np.ndarray, CellType)) or type(x) is object
+    return not (is_open or hasattr(x, "__dict__") or hasattr(type(x), "__slots__"))
 
 
 def can_rebuild(x: Any) -> bool:

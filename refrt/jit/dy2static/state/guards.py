@@ -22,7 +22,7 @@ from refrt.core.thread import state
 from refrt.core.views import base_of
 from refrt.ir import Type
 from refrt.jit.dy2static.state.codegen import Code
-from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, seen_through
+from refrt.jit.dy2static.state.contents import CONTAINERS, Contents, is_opaque, seen_through
 from refrt.jit.dy2static.state.kinds import is_atom, is_fixed, same_array, same_atom
 from refrt.jit.dy2static.state.markers import UNBOUND
 
@@ -109,6 +109,8 @@ class Guards:
                 self.sources.setdefault(id(cell), Source(variable, shown, cell))
             return
         self.require(f"type({name}) is {self.code.constant(type(x))}", Miss(path, f"a {type(x).__name__}"))
+        if is_opaque(x):
+            self.require(f"{name} is {self.code.constant(x)}", Miss(path, f"the same {type(x).__name__}"))
         if not isinstance(x, tuple | CellType):
             self._by_class.setdefault(type(x), []).append(name)
 
