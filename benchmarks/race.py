@@ -24,7 +24,6 @@ PEERS = {
 # PyTorch cannot capture a loop on a tensor, and a bare replay takes no arguments, which is what `call` times.
 LOOPS = "lstm_loop", "cg_solve", "decode", "loop_train"
 CANNOT = dict.fromkeys(LOOPS, ("torch-overhead", "torch-graph")) | {"call": ("torch-graph",)}
-ROUNDS = 5
 
 
 def answer(process):
@@ -58,10 +57,10 @@ def warm_up(names, options, environment):
     return [(name, processes[name], ready[name]) for name in names]
 
 
-def race(name, processes, ready):
+def race(name, processes, ready, count):
     """Print a line per entrant, and return the times of those that finished and agreed."""
     rounds = {entrant: [] for entrant in processes if ready[entrant]}
-    for _ in range(ROUNDS):
+    for _ in range(count):
         for entrant, seconds in rounds.items():
             if None not in seconds:
                 print(file=processes[entrant].stdin, flush=True)
@@ -94,6 +93,7 @@ def main():
     parser.add_argument("--device", default="cpu", choices=list(PEERS))
     parser.add_argument("--sizes", default="", help="a JSON file: {device: {problem: sizes}}")
     parser.add_argument("--entrants", help="such as jax-jit,refrt-static")
+    parser.add_argument("--rounds", type=int, default=5, help="a shared machine needs more")
     parser.add_argument("--cold", action="store_true", help="start with empty compiler caches")
     parser.add_argument("--together", action="store_true", help="warm up all at once; needs many cores")
     parser.add_argument("--verbose", action="store_true", help="show the entrants' errors")
@@ -106,7 +106,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             caches = dict.fromkeys(["REFRT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"] * options.cold, folder)
             for name, processes, ready in warm_up(group, options, environment | caches):
-                times = race(name, processes, ready)
+                times = race(name, processes, ready, options.rounds)
                 if peers := [
                     seconds for entrant, seconds in times.items() if not entrant.startswith("refrt")
                 ]:
