@@ -12,10 +12,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import problems
+import psutil
 
 PEERS = {
     "cpu": "paddle-eager,paddle-static,torch-eager,torch-compile,jax-jit",
@@ -29,6 +29,14 @@ CANNOT = dict.fromkeys(LOOPS, ("torch-overhead", "torch-graph")) | {"call": ("to
 def answer(process):
     """The entrant's next report, or None if it has died. Frameworks print other things too."""
     return next((json.loads(line[2:]) for line in process.stdout if line.startswith("@ ")), None)
+
+
+def wait_until_idle(process):
+    """Its threads spin for a while after their work, and would take a core from the next entrant."""
+    watched = psutil.Process(process.pid)
+    for _ in range(20):
+        if watched.cpu_percent(interval=0.05) < 30:
+            return
 
 
 def start(entrant, name, options, environment):
@@ -65,7 +73,7 @@ def race(name, processes, ready, count):
             if None not in seconds:
                 print(file=processes[entrant].stdin, flush=True)
                 seconds.append(answer(processes[entrant]))
-                time.sleep(0.05)  # Its spinning threads go to sleep.
+                wait_until_idle(processes[entrant])
     truth = statistics.median(ready[entrant]["check"] for entrant in rounds)
     times = {}
     for entrant, process in processes.items():
