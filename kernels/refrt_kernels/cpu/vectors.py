@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import repeat
 from typing import Any
 
@@ -10,7 +11,7 @@ from numba import types
 from numba.core.cgutils import pack_array, unpack_tuple
 from numba.extending import intrinsic, models, register_model
 
-from refrt_kernels.cpu import host
+from refrt_kernels.cpu.host import VECTOR_BYTES
 from refrt_kernels.cpu.intrinsics import I32, I64, call, instruction, multiply_add, suffix
 
 
@@ -19,10 +20,10 @@ class Vector(types.Type):
 
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes
-        self.each = host.VECTOR_BYTES * 8 // element.bitwidth
+        self.each = math.gcd(lanes, VECTOR_BYTES * 8 // element.bitwidth)
         self.starts = range(0, lanes, self.each)
         """The first lane of each register."""
-        super().__init__(f"Vector({element}, {lanes}, {self.each})")
+        super().__init__(f"Vector({element}, {lanes})")
 
 
 @register_model(Vector)
@@ -135,11 +136,12 @@ def add_product(typing: Any, total: Any, a: Any, b: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_transposed(typing: Any, pointer: Any, index: Any, stride: Any, lanes: Any) -> Any:
-    """Four vectors of one register each. Lane `j` of vector `k` is element `index + j * stride + k`.
+    """Four vectors. Lane `j` of vector `k` is element `index + j * stride + k`.
 
     Processors shuffle quickly only within groups of four lanes, so each group is transposed by itself.
     """
     count = lanes.literal_value
+    type = Vector(pointer.dtype, count)
 
     def emit(builder: Any, pointer: Any, index: Any, stride: Any, _: Any) -> Any:
         def joined(first: int, size: int) -> Any:
@@ -156,7 +158,7 @@ def load_transposed(typing: Any, pointer: Any, index: Any, stride: Any, lanes: A
         p, q, r, s = (joined(first, count) for first in range(4))
         pairs = [(mixed(p, q, *picks), mixed(r, s, *picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
         vectors = [mixed(*pair, *picks) for pair in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
-        return pack_array(builder, [pack_array(builder, [vector]) for vector in vectors])
+        parts = [[_shuffle(builder, x, x, range(k, k + type.each)) for k in type.starts] for x in vectors]
+        return pack_array(builder, [pack_array(builder, registers) for registers in parts])
 
-    four = types.UniTuple(Vector(pointer.dtype, count), 4)
-    return instruction(four, pointer, types.int64, types.int64, lanes)(emit)
+    return instruction(types.UniTuple(type, 4), pointer, types.int64, types.int64, lanes)(emit)
