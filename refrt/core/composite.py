@@ -6,14 +6,12 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from refrt.core.settings import settings
 from refrt.core.tensor import Tensor
 from refrt.core.thread import state
 from refrt.ops.control import Composite
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def composite[Function: Callable[..., Any]](function: Function) -> Function:

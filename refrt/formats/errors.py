@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 LFS_POINTER = b"version https://git-lfs"
-T = TypeVar("T")
 
 
 class ModelError(ValueError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from refrt.ir import INT64, Op, Region, Shape, TensorType, Type
 if TYPE_CHECKING:
     from refrt.ops.term import Term
 
-Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 PRIMITIVES: dict[str, type[Primitive]] = {}
 """Every primitive by name. Defining the class registers it."""

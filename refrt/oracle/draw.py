@@ -6,13 +6,11 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refrt.core import Tensor
-
-T = TypeVar("T")
 
 
 class Scale(NamedTuple):
@@ -56,7 +54,7 @@ class Draw:
         self.scope, self.dtype, self.follows = scope, repr(scope.dtype), follows
         self.between = scope.random.randint
 
-    def pick(self, *options: T) -> T:
+    def pick[T](self, *options: T) -> T:
         return self.scope.random.choice(options)
 
     def size(self) -> int:

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
-
 from refrt.ir import Location
-
-Error = TypeVar("Error", bound=BaseException)
 
 _HEADING = "The converted program was running this line:\n"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from refrt import tensor
 from refrt.core import Tensor, constant
 from refrt.core.dtypes import DType, as_dtype
 from refrt.formats.document import Operation
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _TEXT_ATTRIBUTES = {
     "data_format", "dtype", "equation", "interp_method", "mode", "out_dtype", "padding_algorithm",
@@ -112,7 +110,7 @@ class Rule(NamedTuple):
 RULES: dict[str, Rule] = {}
 
 
-def reads(names: str, signature: str) -> Callable[[Function], Function]:
+def reads[Function: Callable[..., Any]](names: str, signature: str) -> Callable[[Function], Function]:
     """Register the function for these ops. It is called with the operands, then the attributes.
 
     `signature` is `operands | attributes`. An operand arrives as a tensor (or None if it is absent), unless

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from refrt_kernels.views import Memory, Sizes, View, merge_axes
 if TYPE_CHECKING:
     from refrt.runtime.capture.recorder import Recorder
 
-AnyStep = TypeVar("AnyStep", bound=Step)
 
 MANY_JOBS = 256
 """Enough to keep the threads of any target busy."""
@@ -34,7 +33,7 @@ class NestBuilder:
         self.steps: list[Step] = []
         self._loads: dict[View, Step] = {}
 
-    def add(self, step: AnyStep) -> AnyStep:
+    def add[AnyStep: Step](self, step: AnyStep) -> AnyStep:
         self.steps.append(step)
         return step
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 RUNTIME = "_jst"
 """The name by which rewritten code knows `operators.py`, as in Paddle."""
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-Syntax = TypeVar("Syntax", bound=ast.AST)
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
