@@ -104,11 +104,15 @@ class PrimitiveStep(Step):
 
     def pull(self, arrived: dict[Track, Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
         ((track, dy),) = arrived.items()
-        y, operands = tensor_on(track, self.result), list(map(tensor_on, self.inputs, self.buffers))
+        saved = [self.result, *self.buffers]
+        wanted = [is_wanted and x.dtype.kind == "f" for is_wanted, x in zip(wanted, self.buffers)]
+        is_on_gpu = type(self.result) is not np.ndarray and Freed not in map(type, saved)
+        if is_on_gpu and not state.grad_enabled:  # The rule's ops need not go on the tape, so they can fuse.
+            gradients = devices.gpu().run_gradients(self.op, tuple(wanted), [dy._current()._data, *saved])
+            return [None if gradient is None else Tensor(gradient) for gradient in gradients]
+        y, *operands = map(tensor_on, [track, *self.inputs], saved)
         return [
-            pull_back(Eager, self.op, index, dy, y, operands)
-            if is_wanted and self.buffers[index].dtype.kind == "f"
-            else None
+            pull_back(Eager, self.op, index, dy, y, operands) if is_wanted else None
             for index, is_wanted in enumerate(wanted)
         ]
 

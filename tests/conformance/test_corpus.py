@@ -152,6 +152,16 @@ def test_compiled_on_the_gpu(path, case, expected):
         paddle.set_device("cpu")
 
 
+@pytest.mark.gpu
+@cases("eager")
+def test_eager_on_the_gpu(path, case, expected):
+    paddle.set_device("gpu")
+    try:
+        check(case, build(case), expected)
+    finally:
+        paddle.set_device("cpu")
+
+
 @cases("saved")
 def test_saved(path, case, expected, tmp_path, reference_backend):
     specs = []

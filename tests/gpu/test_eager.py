@@ -65,6 +65,17 @@ def test_a_function_that_is_called_often_becomes_one_kernel(gpu, monkeypatch):
     on_both(compute)
 
 
+def test_a_gradient_rule_runs_as_one_program(monkeypatch):
+    x = paddle.to_tensor([0.0, np.log(3)], "float32", stop_gradient=False)
+    y, seed = paddle.nn.functional.sigmoid(x), paddle.to_tensor([1.0, 16.0])
+    with monkeypatch.context() as patch:
+        patch.setattr("refrt.runtime.gpu.run", None)
+        y.backward(seed)
+    np.testing.assert_allclose(x.grad.numpy(), [0.25, 3], rtol=1e-6)
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        y.backward(seed)
+
+
 def test_such_a_function_still_raises_eager_modes_error():
     scores = paddle.zeros([2, 3])
     for _ in range(4):

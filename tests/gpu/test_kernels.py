@@ -5,6 +5,10 @@ import pytest
 
 import gpu_cases
 from op_samples import FAULTS, LOCATION, MISFITS, SAMPLES, assert_close
+from refrt.core import Tensor
+from refrt.core.backprop import backpropagate
+from refrt.core.devices import to_device
+from refrt.core.dispatch import apply
 from refrt.ops import PRIMITIVES, linalg, reductions
 from refrt.runtime import Executable
 from refrt.runtime import gpu as eager
@@ -15,6 +19,7 @@ from refrt_kernels.cuda.tiling import tilings
 
 pytestmark = pytest.mark.usefixtures("gpu")
 COMPUTING = [sample for sample in SAMPLES if sample.op.skeleton]
+DIFFERENTIABLE = [s for s in COMPUTING if s.has_floats and (s.smooth or s.op.skeleton != "factor")]
 SMALL, LARGE = gpu_cases.cases(8), gpu_cases.cases(384)
 
 
@@ -39,6 +44,23 @@ def test_eager_float64(sample):
     result = eager.run(sample.op, sample.operands)
     assert isinstance(result, eager.GpuArray)
     assert_close(eager.download(result), sample.expected())
+
+
+@pytest.mark.parametrize("sample", DIFFERENTIABLE, ids=str)
+def test_eager_gradients_match_the_cpu(sample):
+    def gradients(device):
+        operands = [Tensor(to_device(x, device)) for x in sample.operands]
+        inputs = [x for x in operands if x.dtype.kind == "f"]
+        for x in inputs:
+            x.stop_gradient = False
+        y = apply(sample.op, *operands)
+        seed = np.asarray(np.random.default_rng(0).standard_normal(y.shape), y._data.dtype)
+        return backpropagate([y], [Tensor(to_device(seed, device))], inputs)
+
+    for got, wanted in zip(gradients("gpu"), gradients("cpu"), strict=True):
+        assert (got is None) == (wanted is None)
+        if got is not None:
+            assert_close(got.numpy(), wanted.numpy())
 
 
 @pytest.mark.parametrize(
