@@ -19,6 +19,7 @@ from numba.extending import register_jitable
 from refrt_kernels import routines, scalars
 from refrt_kernels.cpu import functions, host, intrinsics, vectors
 from refrt_kernels.cpu.addresses import WORDS
+from refrt_kernels.quick_typing import calls_typed_once
 
 _ENTRY = """
 define i64 @{symbol}({parameters}) {{
@@ -107,7 +108,7 @@ def compile_function(symbol: str, function: Callable[[int, int], int]) -> bytes:
     return _object_file(code + entry, symbol, unroll=False)
 
 
-@global_compiler_lock
+@calls_typed_once()
 def _translated(function: Callable[..., Any], signature: Sequence[Any]) -> tuple[str, str]:
     """The function in LLVM's language, and its name there."""
     flags = compiler.Flags()

@@ -19,6 +19,7 @@ from numba.cuda.cudadrv.libs import get_libdevice
 from refrt_kernels.cache import cached, is_cached
 from refrt_kernels.cuda import names
 from refrt_kernels.cuda.intrinsics import card_namespace, cuda, device_function
+from refrt_kernels.quick_typing import calls_typed_once
 
 Capability = tuple[int, int]
 
@@ -34,6 +35,7 @@ def can_compile() -> bool:
         return False
 
 
+@calls_typed_once()
 def compile_ptx(text: str, threads: int, capability: Capability) -> str:
     namespace = dict(card_namespace(capability))
     *stages, kernel = names.define(text, namespace)
