@@ -7,6 +7,7 @@ import pytest
 
 from refrt.ops import indexing, layout, linalg, pointwise, reductions, windows
 from refrt_kernels.cpu import host
+from refrt_kernels.cpu.abreast import with_rows_abreast
 from refrt_kernels.cpu.threads import POOL
 from term_programs import check, normal, plan_of
 
@@ -130,3 +131,12 @@ def test_the_first_few_are_picked_without_sorting(axis, count, descending):
 @pytest.mark.parametrize("shape", [(1, 1), (5, 1), (1, 6)])
 def test_a_scan_of_a_broadcast(scan, shape):
     check(lambda x: tuple(scan(axis)(layout.Expand((5, 6))(x)) for axis in (0, 1)), normal(*shape))
+
+
+@pytest.mark.parametrize("rows", [4, 64, 259])
+def test_a_matrix_times_a_vector_goes_four_rows_abreast(rows):
+    a, x = normal(rows, n := 20_000 // rows) / np.float32(n**0.5), normal(n, 1)
+    check(linalg.MatMul(), a, x)
+    check(linalg.MatMul(False, True), x.T.copy(), a)
+    (launch,) = plan_of(linalg.MatMul(), a, x).launches
+    assert [nest.kept for nest in with_rows_abreast(launch.kernel)] == [(rows // 4,), (3,)][: 1 + rows % 2]

@@ -10,6 +10,7 @@ from refrt.runtime.capture.memory import ALIGNMENT
 from refrt.runtime.capture.plan import ARENA, Branch, Command, Launch, Plan, Repeat, launches
 from refrt.runtime.progress import CompileProgress
 from refrt_kernels.cpu import layout as at
+from refrt_kernels.cpu.abreast import with_rows_abreast
 from refrt_kernels.cpu.loops import nest_kernel, routine_kernel
 from refrt_kernels.cpu.phases import Phase
 from refrt_kernels.cpu.source import CpuKernel
@@ -21,6 +22,10 @@ from refrt_kernels.views import View
 
 MAX_PACKED_BYTES = 8 << 20
 """A larger matrix does not stay in the caches from one iteration to the next."""
+
+
+def parts_of(kernel: Kernel) -> Sequence[Kernel]:
+    return with_rows_abreast(kernel) if isinstance(kernel, Nest) else [kernel]
 
 
 def cpu_kernel(kernel: Kernel, packed: View | None = None) -> CpuKernel:
@@ -73,7 +78,8 @@ class Assembly:
     def emit(self, commands: Sequence[Command]) -> None:
         for command in commands:
             if isinstance(command, Launch):
-                self.launch(cpu_kernel(command.kernel, self._packed.get(command.kernel)))
+                for kernel in parts_of(command.kernel):
+                    self.launch(cpu_kernel(kernel, self._packed.get(kernel)))
                 continue
             if isinstance(command, Repeat):
                 self.pack_before(command)
