@@ -16,6 +16,9 @@ from refrt_kernels.cpu.tiling import MAX_ROWS, PANEL_BYTES, TRANSPOSED_DEPTH, Ti
 from refrt_kernels.source import Source
 from refrt_kernels.views import View
 
+ROWS_AHEAD = 8
+"""A block has only a piece of each row of `b`, so the processor cannot guess what packing will read next."""
+
 
 def product_kernel(tiling: Tiling, packed: View | None = None) -> CpuKernel:
     """`packed`, if given, is where `packing_kernel` has left all the panels."""
@@ -96,6 +99,7 @@ class _Tiles(Source):
         width = self.width
         if self.tiling.step == 1:  # Row by row, which is how `b` lies in memory.
             with self.block("for k in range(count)"), self.each_strip():
+                self.line(f"prefetch(y, y_at[min(k + {ROWS_AHEAD}, count - 1)] + j, {width})")
                 self.line(f"store(strip, k * {width}, {self.load('y', 'y_at[k] + j')})")
             return
         with self.each_strip():
