@@ -12,8 +12,8 @@ nearly all of them as parameters, so one compiled kernel serves many shapes.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -76,6 +76,16 @@ class Require(Step):
     """Write `code` into the status word unless the input is true. The kernel carries on, harmlessly."""
 
     code: int
+
+
+def with_views(steps: Sequence[Step], change: Callable[[View], View], new: dict[Step, Step]) -> list[Step]:
+    """A copy of some steps. `new` has stand-ins for some of them, and gains the copies."""
+    for step in steps:
+        if step not in new:
+            new[step] = copy = replace(step, inputs=tuple(new[source] for source in step.inputs))
+            if isinstance(copy, Access):
+                copy.view = change(copy.view)
+    return [new[step] for step in steps]
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ import pytest
 from refrt.ops import indexing, layout, linalg, pointwise, reductions, windows
 from refrt.runtime.cpu.assembler import Assembly
 from refrt_kernels.cpu import layout as at
-from refrt_kernels.cpu import loops, source
+from refrt_kernels.cpu import rows, source
 from refrt_kernels.cpu.threads import POOL
 from term_programs import check, loop, normal, plan_of
 
@@ -23,7 +23,7 @@ MATMUL, FLIP = linalg.MatMul(), layout.Transpose((1, 0))
 def in_turn(request, monkeypatch):
     monkeypatch.setattr(POOL, "threads", 5)
     monkeypatch.setattr(source, "WORTH_A_THREAD", 1)
-    monkeypatch.setattr(loops, "WORTH_SHARING", 1)
+    monkeypatch.setattr(rows, "WORTH_SHARING", 1)
     append = Assembly.instruction
 
     def backwards(self, kind, *words):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from refrt.ops import indexing, layout, linalg, pointwise, reductions, windows
+from refrt.runtime.cpu.assembler import cpu_kernel
 from refrt_kernels.cpu import host
 from refrt_kernels.cpu.abreast import with_rows_abreast
 from refrt_kernels.cpu.threads import POOL
@@ -140,3 +141,24 @@ def test_a_matrix_times_a_vector_goes_four_rows_abreast(rows):
     check(linalg.MatMul(False, True), x.T.copy(), a)
     (launch,) = plan_of(linalg.MatMul(), a, x).launches
     assert [nest.kept for nest in with_rows_abreast(launch.kernel)] == [(rows // 4,), (3,)][: 1 + rows % 2]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1500, 3), (1027, 4), (131, 37), (3, 67, 48)], ids=str)
+def test_short_rows_are_turned_on_their_side(shape, dtype):
+    def two_results(x, bias):
+        y = reductions.Softmax(len(shape) - 1)(pointwise.TANH(x) + bias)
+        return y, (y * x).sum((len(shape) - 1,), keepdim=True)
+
+    x, bias = normal(*shape, dtype=dtype), normal(*shape[1:], dtype=dtype)
+    x[..., 5, 1] = np.nan
+    check(two_results, x, bias)
+    assert "transpose(" in cpu_kernel(plan_of(two_results, x, bias).launches[0].kernel).text
+
+
+def test_short_rows_with_a_costly_value_that_they_all_share():
+    def twice(x, bias):
+        gain = pointwise.EXP(bias.expand(x.sizes))
+        return (x * gain).sum((1,), keepdim=True) * gain + x
+
+    check(twice, normal(500, 11), normal(11))

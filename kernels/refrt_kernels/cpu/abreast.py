@@ -6,10 +6,10 @@ that go abreast share each load of the vector, and each row's last additions ove
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from refrt_kernels.description import Access, Compute, Fold, Load, Nest, Step, Store
+from refrt_kernels.description import Compute, Fold, Load, Nest, Step, Store, with_views
 from refrt_kernels.views import View
 
 ROWS = 4
@@ -22,15 +22,14 @@ def with_rows_abreast(nest: Nest) -> list[Nest]:
     if not _is_matrix_times_vector(nest):
         return [nest]
     groups, rest = divmod(nest.kept[0], ROWS)
-    steps: list[Step] = []
-    copies: dict[Step, Step] = {}
+    vector = next(step for step in nest.steps if isinstance(step, Load) and not step.view.strides[0])
+    shared = replace(vector, view=vector.view.sliced(0, 0, groups))
+    steps: dict[Step, None] = {}
     for row in range(ROWS):
-        steps += _copied(nest, copies, lambda view, row=row: view.sliced(0, row, groups, ROWS))
-    abreast = Nest((groups,), nest.folded, steps)
-    if not rest:
-        return [abreast]
-    last = _copied(nest, {}, lambda view: view.sliced(0, groups * ROWS, rest))
-    return [abreast, Nest((rest,), nest.folded, last)]
+        cut = partial(View.sliced, axis=0, start=row, length=groups, step=ROWS)
+        steps |= dict.fromkeys(with_views(nest.steps, cut, {vector: shared}))
+    last = with_views(nest.steps, lambda view: view.sliced(0, groups * ROWS, rest), {})
+    return [Nest((groups,), nest.folded, list(steps))] + [Nest((rest,), nest.folded, last)] * bool(rest)
 
 
 def _is_matrix_times_vector(nest: Nest) -> bool:
@@ -39,15 +38,3 @@ def _is_matrix_times_vector(nest: Nest) -> bool:
     vector, matrix = sorted(view.strides for view in nest.reads)
     is_large = nest.kept[0] >= ROWS and nest.reads[0].size >= WORTH_IT
     return is_large and vector == (0, 1) and matrix[0] > 0 and matrix[1] == 1
-
-
-def _copied(nest: Nest, copies: dict[Step, Step], narrowed: Callable[..., View]) -> list[Step]:
-    """The steps again, for some of the rows. The vector is loaded only if `copies` does not have it yet."""
-    new = []
-    for step in nest.steps:
-        if not (step in copies and isinstance(step, Load) and step.view.strides[0] == 0):
-            copies[step] = copy = replace(step, inputs=tuple(copies[source] for source in step.inputs))
-            if isinstance(copy, Access):
-                copy.view = narrowed(copy.view)
-            new.append(copy)
-    return new

@@ -1,48 +1,17 @@
-"""The CPU's loops round a nest or a routine. LLVM turns the innermost loop into vector code.
-
-So what matters is which axis is innermost. It must be one along which memory is contiguous:
-a folded axis for a sum over rows, and a kept axis for a sum over columns.
-"""
+"""What the CPU's loops round a nest have in common. LLVM turns the innermost loop into vector code."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
-from typing import TypeGuard
 
-from refrt_kernels.cpu import host
-from refrt_kernels.cpu.source import FAR_BYTES, CpuKernel, Span, span, whole_span
 from refrt_kernels.cpu.threads import POOL
-from refrt_kernels.description import (
-    Access,
-    Compute,
-    Fold,
-    Nest,
-    Position,
-    Require,
-    Routine,
-    Scan,
-    Step,
-    Store,
-    fault_codes,
-)
-from refrt_kernels.source import NestSource, Pass, Source, working_type
+from refrt_kernels.description import Compute, Fold, Nest, Require, Scan, Step, Store
+from refrt_kernels.source import NestSource, Pass, working_type
 
 LINE = 16
 """How many float32 fill a cache line."""
-COLUMNS = 512
-"""How many columns are folded side by side. Their running values stay in the first-level cache."""
-LONGEST_KEPT_ROW = 8192
-"""A row up to this long may keep a costly value on the stack for its next pass."""
-PREFETCHED = 256
-"""The rows of a large tensor are prefetched this many elements at a time."""
-STRIP = 32
-"""A transpose is made in strips of this width, so that the cache lines of one are all at hand."""
-WORTH_SHARING = 1 << 15
-"""A nest with fewer points than this gains little from an even split among the threads."""
 WORTH_INTERLEAVING = 64
 """A shorter loop would spend most of its time on the elements that are left over."""
 _FOLDS = {"add": "add_in_any_order", "maximum": "float_maximum", "minimum": "float_minimum"}
@@ -64,28 +33,6 @@ def cost(step: Step) -> int:
     return max((price for pattern, price in _COSTS.items() if re.search(pattern, step.formula)), default=1)
 
 
-def routine_kernel(routine: Routine) -> CpuKernel:
-    source = Source()
-    with source.block("for item in range(begin, end)"):
-        source.call(routine, "item")
-    spans = [whole_span(view, view in routine.writes) for view in (*routine.reads, *routine.writes)]
-    cycles = 20 * max(view.size for view in (*routine.reads, *routine.writes))
-    return CpuKernel(source, routine.count, cycles, lambda begin, end: spans, bool(routine.code))
-
-
-def nest_kernel(nest: Nest) -> CpuKernel:
-    if _has_contiguous_columns(nest) and not _is_pooling(nest):
-        source: _Rows | _Columns = _Columns(nest)
-    else:
-        source = _Rows(nest, _has_small_window(nest))
-    source.write_kernel()
-    moves = sum(all(view.strides) for view in nest.reads + 2 * nest.writes)
-    per_vector = max(1.5 * moves, sum(map(cost, nest.steps)) / 3)
-    cycles = math.prod(nest.kept + nest.folded) * per_vector / (host.VECTOR_BYTES / 4)
-    jobs, reach = math.prod(nest.kept[: source.shared]), partial(_reach, nest, source.shared)
-    return CpuKernel(source, jobs, cycles, reach, bool(fault_codes(nest)), source.grain, source.is_window)
-
-
 def _is_below_peak(step: Step) -> bool:
     """Is it an element less the largest of its row, as in a softmax?"""
     if not isinstance(step, Compute) or step.formula != "a - b":
@@ -94,41 +41,7 @@ def _is_below_peak(step: Step) -> bool:
     return type(peak) is Fold and peak.kind == "maximum" and peak.inputs == (element,)
 
 
-def _has_small_window(nest: Nest) -> bool:
-    """The loops over a small window are unrolled, which leaves a kept axis innermost."""
-    is_large = math.prod(nest.kept + nest.folded) > 1 << 14
-    return is_large and bool(nest.folded) and math.prod(nest.folded) <= 9 and not nest.is_ordered
-
-
-def _is_pooling(nest: Nest) -> bool:
-    """Does it only read its small windows? LLVM cannot vectorise across windows that are written."""
-    return _has_small_window(nest) and not any(any(view.strides[len(nest.kept) :]) for view in nest.writes)
-
-
-def _reach(nest: Nest, shared: int, begin: int, end: int) -> list[Span]:
-    each = math.prod(nest.kept[1:shared])
-    begin, end, spans = begin // each, -(-end // each), []
-    for step in nest.steps:
-        if isinstance(step, Access) and not isinstance(step, Position):
-            view = step.view.sliced(0, begin, end - begin) if nest.kept else step.view
-            is_written = isinstance(step, Store)
-            is_shifted = len(step.inputs) > is_written
-            spans.append(whole_span(view, is_written) if is_shifted else span(view, *view.reach, is_written))
-    return spans
-
-
-def _has_contiguous_columns(nest: Nest) -> bool:
-    if not nest.kept or not nest.folded or nest.kept[-1] < 4:
-        return False
-    if any(step.dtype == bool for each in NestSource(nest).passes() for step in each.before + each.folds):
-        return False  # The stack arrays cannot hold bools.
-    column = len(nest.kept) - 1
-    moves = [(x.view.strides[column], x.view.strides[-1]) for x in nest.steps if isinstance(x, Access)]
-    full = [move for move in moves if all(move)] or moves  # A broadcast costs little either way.
-    return sum(across == 1 for across, _ in full) > sum(down == 1 for _, down in full)
-
-
-class _Loops(NestSource):
+class Loops(NestSource):
     innermost: frozenset[int] = frozenset()
     """The axes whose loops come inside all those that `loops` opens."""
 
@@ -141,6 +54,13 @@ class _Loops(NestSource):
         self.shared = 1
         """How many of the first axes the jobs count through."""
         self.ranges += [str(size) if is_window else self.parameter("n", size) for size in nest.folded]
+        self.saved: dict[Step, str] = {}
+        """The arrays in which a pass leaves values for later ones."""
+        self.computed: set[Step] = set()
+        """The saved steps that an earlier pass has filled in."""
+
+    def write_kernel(self) -> None:
+        raise NotImplementedError
 
     @property
     def grain(self) -> int:
@@ -195,46 +115,9 @@ class _Loops(NestSource):
         self.lines.insert(0, f"    {name} = on_stack({working_type(step.dtype)}, {count})")
         return name
 
-
-class _Rows(_Loops):
-    """The kept axes outside, and then one loop over the folded axes for each pass."""
-
-    def write_kernel(self) -> None:
-        first, *later = self.passes()
-        self.saved: dict[Step, str] = {}
-        """The arrays in which a pass leaves values for later ones."""
-        self.computed: set[Step] = set()
-        if len(self.folded) == 1 and self.nest.folded[0] <= LONGEST_KEPT_ROW and not self.is_window:
-            self.choose_saved([first, *later])
-        self.longest = max((each.inside for each in (first, *later)), key=lambda steps: sum(map(cost, steps)))
-        has_several = bool(later and later[0].inside)
-        self.far = [step for step in self.nest.steps if has_several and self.is_far(step)]
-
-        def job(before: list[Step]) -> None:
-            for each in (Pass(before, first.inside), *later):
-                self.write_pass(each)
-
-        with ExitStack() as stack:
-            if self.is_transposing():
-                length = self.ranges[-1]
-                stack.enter_context(self.block(f"for start in range(0, {length}, {STRIP})"))
-                self.ranges[-1] = f"start, min(start + {STRIP}, {length})"
-            elif len(self.kept) > 1 and math.prod(self.nest.kept + self.nest.folded) >= WORTH_SHARING:
-                self.share_two_axes()
-            self.loops(self.kept, first.before, job)
-
-    def is_transposing(self) -> bool:
-        """Does a long row take a new cache line for each element, whose neighbours later rows will need?"""
-        if self.folded or len(self.kept) < 2 or self.nest.kept[-1] < 8 * STRIP:
-            return False
-        return any(abs(view.strides[-1]) >= 16 * LINE and view.strides[-2] == 1 for view in self.nest.reads)
-
-    def is_far(self, step: Step) -> TypeGuard[Access]:
-        """Does it go row after row through more memory than the nearer caches hold?"""
-        if not isinstance(step, Access) or len(self.folded) != 1 or self.nest.folded[0] < PREFETCHED:
-            return False
-        is_dense = step.view.strides[-2:] == (self.nest.folded[0], 1)
-        return is_dense and step.view.memory.nbytes >= FAR_BYTES
+    def room_for(self, step: Step) -> str:
+        """Where this point's value of a step is kept between passes."""
+        raise NotImplementedError
 
     def choose_saved(self, passes: list[Pass]) -> None:
         """A pass computes again what an earlier one had, unless reading it back is cheaper."""
@@ -242,31 +125,12 @@ class _Rows(_Loops):
         for each in passes:
             goals = [step for step in each.inside if isinstance(step, Fold | Store | Require)]
             costly = {step for step in seen if sum(map(cost, self.needed([step]))) > 5}
-            each.inside = self.needed(goals, known=costly)
+            each.inside = self.needed(goals, known=costly | self.computed)
             for step in each.inside:
                 if step in costly and step not in self.saved:
-                    self.saved[step] = f"{self.on_stack(step, LONGEST_KEPT_ROW)}[i{self.folded[0]}]"
-            seen.update(step for step in each.inside if isinstance(step, Compute) and step.dtype != bool)
-
-    def write_pass(self, each: Pass) -> None:
-        self.write(each.before)
-        for fold in each.folds:
-            self.line(f"{self.names[fold]} = {self.start(fold)}")
-        if each.inside is self.longest and self.far:
-            self.write_prefetching(each.inside)
-        elif each.inside:
-            self.loops(self.folded, each.inside, self.write_saving)
-
-    def write_prefetching(self, steps: list[Step]) -> None:
-        """Only the first and last passes touch memory. So that they need not wait, this one asks early."""
-        coordinate, length = f"i{self.folded[0]}", self.ranges[-1]
-        with self.block(f"for start in range(0, {length}, {PREFETCHED})"):
-            self.line(f"{coordinate} = start + {length}  # The same place in the next row.")
-            for step in self.far:
-                self.line(f"prefetch({self.pointer_of(step)}, {self.index(step)}, {PREFETCHED})")
-            with self.block(f"for {coordinate} in range(start, min(start + {PREFETCHED}, {length}))"):
-                self.write_saving(steps)
-                self.end_innermost(steps)
+                    self.saved[step] = self.room_for(step)
+            numbers = (step for step in each.inside if isinstance(step, Compute) and step.dtype != bool)
+            seen.update(step for step in numbers if self.innermost <= self.axes[step])
 
     def write_saving(self, steps: list[Step]) -> None:
         for step in steps:
@@ -277,37 +141,3 @@ class _Rows(_Loops):
             else:
                 self.line(f"{self.saved[step]} = {self.statement(step)}")
                 self.computed.add(step)
-
-
-class _Columns(_Loops):
-    """The last kept axis innermost, a block at a time. What `_Rows` has once per job is here an array."""
-
-    def write_kernel(self) -> None:
-        *outer, self.column = self.kept
-        self.innermost = frozenset([self.column])
-        passes = self.passes()
-        for step in (step for each in passes for step in (*each.before, *each.folds)):
-            is_per_column = self.column in self.axes[step] or isinstance(step, Fold)
-            if is_per_column and not isinstance(step, Store | Require):
-                self.names[step] = f"{self.on_stack(step, COLUMNS)}[j]"
-        first, last = ("0", self.ranges[self.column]) if outer else ("begin", "end")
-
-        def blocks(before: list[Step]) -> None:
-            with self.block(f"for block in range({first}, {last}, {COLUMNS})"):
-                self.line(f"width = min({COLUMNS}, {last} - block)")
-                for each in (Pass(before, passes[0].inside), *passes[1:]):
-                    self.across(each.before, [f"{self.names[x]} = {self.start(x)}" for x in each.folds])
-                    if each.inside:
-                        self.loops(self.folded, each.inside, self.across)
-
-        self.loops(outer, passes[0].before, blocks)
-
-    def across(self, steps: list[Step], more: Sequence[str] = ()) -> None:
-        same = [step for step in steps if self.column not in self.axes[step]]
-        self.write(same)
-        if len(same) < len(steps) or more:
-            with self.block("for j in range(width)"):
-                self.line(f"i{self.column} = block + j")
-                self.write(step for step in steps if step not in same)
-                for text in more:
-                    self.line(text)

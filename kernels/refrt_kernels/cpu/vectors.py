@@ -11,8 +11,9 @@ from numba import types
 from numba.core.cgutils import pack_array, unpack_tuple
 from numba.extending import intrinsic, models, register_model
 
+from refrt_kernels.cpu.functions import inlined
 from refrt_kernels.cpu.host import VECTOR_BYTES
-from refrt_kernels.cpu.intrinsics import I32, I64, call, instruction, multiply_add, suffix
+from refrt_kernels.cpu.intrinsics import I32, I64, call, instruction, multiply_add, smaller, suffix
 
 
 class Vector(types.Type):
@@ -162,3 +163,25 @@ def load_transposed(typing: Any, pointer: Any, index: Any, stride: Any, lanes: A
         return pack_array(builder, [pack_array(builder, registers) for registers in parts])
 
     return instruction(types.UniTuple(type, 4), pointer, types.int64, types.int64, lanes)(emit)
+
+
+@inlined
+def transpose(source: Any, down: Any, target: Any, across: Any, rows: Any, columns: Any) -> Any:
+    """Copy a matrix on to its side. `down` and `across` are the strides between the rows of each."""
+
+    def body(source: Any, down: Any, target: Any, across: Any, rows: Any, columns: Any) -> None:
+        if rows < 4 or columns < 4:
+            for i in range(rows):
+                for j in range(columns):
+                    target[j * across + i] = source[i * down + j]
+            return
+        for top in range(0, rows, 4):
+            for left in range(0, columns, 4):
+                i, j = smaller(top, rows - 4), smaller(left, columns - 4)  # The last squares overlap others.
+                a, b, c, d = load_transposed(source, i * down + j, down, 4)
+                store(target, j * across + i, a)
+                store(target, (j + 1) * across + i, b)
+                store(target, (j + 2) * across + i, c)
+                store(target, (j + 3) * across + i, d)
+
+    return body

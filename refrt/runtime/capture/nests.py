@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,18 @@ import numpy as np
 
 from refrt.ir import BOOL, FLOAT32, INT64
 from refrt.passes.grouping import LARGE
-from refrt_kernels.description import Access, Compute, Fold, Load, Nest, Position, Require, Step, Store
+from refrt_kernels.description import (
+    Access,
+    Compute,
+    Fold,
+    Load,
+    Nest,
+    Position,
+    Require,
+    Step,
+    Store,
+    with_views,
+)
 from refrt_kernels.source import HALF
 from refrt_kernels.views import Memory, Sizes, View, merge_axes
 
@@ -99,16 +110,6 @@ class NestBuilder:
             self.recorder.launch(part)
 
 
-def _with_views(steps: Sequence[Step], change: Callable[[View], View], new: dict[Step, Step]) -> list[Step]:
-    """A copy of some steps. `new` has stand-ins for some of them, and gains the copies."""
-    for step in steps:
-        if step not in new:
-            new[step] = copy = replace(step, inputs=tuple(new[source] for source in step.inputs))
-            if isinstance(copy, Access):
-                copy.view = change(copy.view)
-    return [new[step] for step in steps]
-
-
 def _merged(shape: Sizes, kept: Sequence[int], folded: Sequence[int], steps: list[Step]) -> Nest:
     accesses = [step for step in steps if isinstance(step, Access)]
     (outer, outer_strides), (inner, inner_strides) = (
@@ -146,7 +147,7 @@ def _shared_out(nest: Nest) -> list[Nest] | None:
             return piece.strided((count, *piece.shape), (stride, *piece.strides))
 
         new: dict[Step, Step] = {}
-        steps = _with_views(early, cut, new)
+        steps = with_views(early, cut, new)
         for fold, view in partial.items():
             target = view.sliced(0, first, count).with_axes(axis + 1, (size, *inner))
             steps.append(Store(fold.dtype, (new[fold],), target))
@@ -156,7 +157,7 @@ def _shared_out(nest: Nest) -> list[Nest] | None:
     nests = [over_pieces(0, whole, each)] + ([over_pieces(whole, 1, rest)] if rest else [])
     loads = [Load(view.dtype, (), view.transposed([*range(1, axis + 1), 0])) for view in partial.values()]
     totals: dict[Step, Step] = {fold: replace(fold, inputs=(load,)) for fold, load in zip(folds, loads)}
-    steps = _with_views(after, lambda v: v.strided((*nest.kept, pieces), (*v.strides[:axis], 0)), totals)
+    steps = with_views(after, lambda v: v.strided((*nest.kept, pieces), (*v.strides[:axis], 0)), totals)
     return [*nests, _finished(nest.kept, (pieces,), [*loads, *steps])]
 
 

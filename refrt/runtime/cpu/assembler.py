@@ -11,7 +11,7 @@ from refrt.runtime.capture.plan import ARENA, Branch, Command, Launch, Plan, Rep
 from refrt.runtime.progress import CompileProgress
 from refrt_kernels.cpu import layout as at
 from refrt_kernels.cpu.abreast import with_rows_abreast
-from refrt_kernels.cpu.loops import nest_kernel, routine_kernel
+from refrt_kernels.cpu.nests import nest_kernel, routine_kernel
 from refrt_kernels.cpu.phases import Phase
 from refrt_kernels.cpu.source import CpuKernel
 from refrt_kernels.cpu.threads import POOL

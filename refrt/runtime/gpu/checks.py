@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from refrt.runtime.capture.plan import Command, Launch
-from refrt_kernels.description import Access, Fold, Nest, Require, Step, Store
+from refrt_kernels.description import Access, Fold, Nest, Require, Store, with_views
 
 
 def with_checks_apart(commands: Sequence[Command]) -> list[Command]:
@@ -42,9 +42,5 @@ def _as_map(nest: Nest) -> Nest:
     sizes, views = nest.kept + nest.folded, [step.view for step in nest.steps if isinstance(step, Access)]
     axes = [axis for axis in range(len(sizes)) if any(view.strides[axis] for view in views)]
     kept = tuple(sizes[axis] for axis in axes)
-    copies: dict[Step, Step] = {}
-    for step in nest.steps:
-        copies[step] = copy = replace(step, inputs=tuple(copies[source] for source in step.inputs))
-        if isinstance(copy, Access):
-            copy.view = copy.view.strided(kept, [copy.view.strides[axis] for axis in axes])
-    return Nest(kept, (), list(copies.values()))
+    steps = with_views(nest.steps, lambda view: view.strided(kept, [view.strides[axis] for axis in axes]), {})
+    return Nest(kept, (), steps)
