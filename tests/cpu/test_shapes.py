@@ -158,7 +158,7 @@ def test_short_rows_are_turned_on_their_side(shape, dtype):
 
 def test_short_rows_with_a_costly_value_that_they_all_share():
     def twice(x, bias):
-        gain = pointwise.EXP(bias.expand(x.sizes))
+        gain = pointwise.EXP(bias)
         return (x * gain).sum((1,), keepdim=True) * gain + x
 
-    check(twice, normal(500, 11), normal(11))
+    check(twice, normal(500, 11), normal(1, 11), unknown_sizes=True)
