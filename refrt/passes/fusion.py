@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Iterable, MutableMapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -65,11 +65,6 @@ class _Fuser(Rewriter):
                 else:
                     self.join(group, values, uses)
         return [values[result] for result in region.results]
-
-    def copy(self, nodes: list[Node], values: MutableMapping[Value, Value]) -> None:
-        for node in nodes:
-            self.builder.follow(node)
-            values.update(zip(node.results, self.node(node, [values[x] for x in node.operands])))
 
     def join(self, group: Group, values: dict[Value, Value], uses: Counter[Value]) -> None:
         inside, own = _operands(group.nodes), ChainMap({}, values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 
 from refrt.ir import Builder, Node, Program, Region, Value
 from refrt.ops.control import Composite, If, While
@@ -25,12 +25,16 @@ class Rewriter:
     def region(self, region: Region, operands: Sequence[Value]) -> list[Value]:
         """Rewrite the nodes of `region`, applied to `operands`, into the region being built."""
         values = dict(zip(region.arguments, operands, strict=True))
-        for node in region.nodes:
+        self.copy(region.nodes, values)
+        return [values[result] for result in region.results]
+
+    def copy(self, nodes: Sequence[Node], values: MutableMapping[Value, Value]) -> None:
+        """Rewrite some nodes. `values` has what stands for their operands, and gains their results."""
+        for node in nodes:
             self.builder.follow(node)
             results = self.node(node, [values[operand] for operand in node.operands])
             for old, new in zip(node.results, results, strict=True):
                 values[old], new.name = new, new.name or old.name
-        return [values[result] for result in region.results]
 
     def nested(self, region: Region, kept: int, outside: Sequence[Value]) -> Region:
         """An open copy that keeps its first `kept` arguments, and reads `outside` for the rest."""

@@ -149,3 +149,9 @@ def test_a_cheap_value_is_made_again_instead_of_stored():
     arguments = normal(300, 64), normal(64, 64) / 8
     assert max(len(node.results) for node in fused(function, *arguments).body.nodes) == 1
     check(function, *arguments)
+
+
+def test_fusion_keeps_the_name_of_what_it_does_not_fuse():
+    program = program_of(lambda x: branch(x.sum((0,)) > 0, lambda: x * 2, lambda: -x), normal(3))
+    program.body.results[0].name = "hidden"
+    assert optimise(program)["fused"].body.results[0].name == "hidden"
