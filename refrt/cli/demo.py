@@ -74,8 +74,9 @@ def describe(lowered: Lowered) -> str:
         return np.array([len(node.operands), len(node.results)])
 
     operands, results = pylayer_size(lowered.traced) - pylayer_size(lowered.forward)
+    saved = set(lowered.forward.results("saved")) - set(lowered.forward.arguments("parameter"))
     return (
-        f"its backward, which reads {len(lowered.forward.results('saved'))} saved values, "
+        f"its backward, which reads {len(saved)} saved values, "
         f"and pruned {count_of(operands, 'operand')} and {count_of(results, 'result')} of the PyLayer"
     )
 
