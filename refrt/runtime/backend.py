@@ -56,6 +56,12 @@ class Backend:
         return None
 
 
+def define_call(lines: Sequence[str], names: dict[str, Any]) -> Replay:
+    """The function `call(buffers)` with this body, and these names for its globals."""
+    exec(compile("\n    ".join(["def call(buffers):", *lines]), "<refrt call>", "exec"), names)
+    return names.pop("call")  # Left in its own globals, it would keep its arrays until a full collection.
+
+
 def each_array(change: Callable[[Any], Any], buffer: Buffer) -> Buffer:
     """Apply `change` to a tensor, or to every item of a list."""
     if isinstance(buffer, Items):

@@ -38,6 +38,14 @@ def call_address(typing: Any, function: Any, a: Any, b: Any, c: Any, d: Any) -> 
     )
 
 
+@intrinsic(prefer_literal=True)
+def call_python(typing: Any, name: Any, word: Any) -> Any:
+    """Call a function of CPython's that takes at most one word, and returns at most one."""
+    return instruction(types.int64, name, types.int64)(
+        lambda builder, _, word: call(builder, name.literal_value, I64, word)
+    )
+
+
 @intrinsic
 def atomic_load(typing: Any, address: Any) -> Any:
     return instruction(types.int64, types.int64)(

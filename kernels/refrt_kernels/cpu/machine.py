@@ -15,6 +15,7 @@ from refrt_kernels.cpu.addresses import (
     atomic_store,
     byte_at,
     call_address,
+    call_python,
     clock,
     compare_and_swap,
     relax,
@@ -37,9 +38,19 @@ SPINS_BEFORE_YIELD, SPINS_BEFORE_SLEEP = 1 << 10, 1 << 15
 """Waking a thread takes far longer than a small kernel, so an idle one watches its mailbox for a while."""
 
 
-def replay(arrays: int, resume: int) -> int:
-    """`arrays` is the address of a tuple that has a NumPy array for every slot. The last is the program."""
-    items, count = words(arrays + 8 * ITEMS), words(arrays)[LENGTH]
+def enter(module: int, given: int) -> int:
+    """Python calls this as a builtin, with a tuple: an array for every slot, and then where to resume."""
+    items, count = words(given + 8 * ITEMS), words(given)[LENGTH] - 1
+    resume = call_python("PyLong_AsLong", items[count])
+    thread = call_python("PyEval_SaveThread", 0)  # This releases the GIL.
+    outcome = replay(items, count, resume)
+    call_python("PyEval_RestoreThread", thread)
+    return call_python("PyLong_FromLong", outcome)
+
+
+@register_jitable(_nrt=False)
+def replay(items: Any, count: int, resume: int) -> int:
+    """The last of the arrays is the program."""
     program = words(items[count - 1])[DATA]
     header = words(program)
     if count != header[at.SLOTS] or not is_ready(header, items):

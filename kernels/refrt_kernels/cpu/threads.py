@@ -11,6 +11,8 @@ import functools
 import os
 import threading
 from collections.abc import Callable
+from ctypes import c_char_p, c_int, c_void_p
+from typing import Any
 
 import numpy as np
 
@@ -20,18 +22,37 @@ from refrt_kernels.views import aligned_bytes
 
 MAX_THREADS = 16
 """Unless `NUMBA_NUM_THREADS` asks for more."""
+_ONE_ARGUMENT = 8
+"""CPython's `METH_O`."""
 
 
-@functools.cache
-def machine_function(name: str) -> Callable[..., int]:
-    """A function of `machine`, compiled. Calling it releases the GIL."""
+def _address_of(name: str) -> int:
+    """Of a function of `machine`, compiled."""
 
     def build(symbol: str) -> bytes:
         from refrt_kernels.cpu import compiler, machine
 
         return compiler.compile_function(symbol, getattr(machine, name))
 
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(host.address_of(name, build))
+    return host.address_of(name, build)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("function", c_void_p), ("flags", c_int), ("doc", c_char_p)]
+
+
+_definitions: list[_MethodDefinition] = []
+"""A builtin points to its definition, and does not keep it alive."""
+
+
+@functools.cache
+def replay_function() -> Callable[[tuple[Any, ...]], int]:
+    """`machine.enter`, as a builtin. A call through ctypes would take longer than a small program."""
+    _definitions.append(definition := _MethodDefinition(b"replay", _address_of("enter"), _ONE_ARGUMENT))
+    new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, *[c_void_p] * 3)(
+        ("PyCFunction_NewEx", ctypes.pythonapi)
+    )
+    return new_builtin(ctypes.byref(definition), None, None)
 
 
 class Pool:
@@ -50,14 +71,14 @@ class Pool:
         python, c = ctypes.pythonapi, ctypes.CDLL(None)
         functions = python.PyThread_acquire_lock, python.PyThread_release_lock, c.sched_yield
         self.boxes[0, [at.ACQUIRE, at.RELEASE, at.YIELD]] = [
-            ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions
+            ctypes.cast(f, c_void_p).value or 0 for f in functions
         ]
         self.lock = threading.Lock()
 
     def start(self) -> None:
         """Start the helpers, unless they are running. A program of small kernels never asks."""
-        loop = machine_function("serve")
-        new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+        loop = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)(_address_of("serve"))
+        new_lock = ctypes.PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
         with self.lock:
             for helper in np.flatnonzero(self.boxes[1:, at.LOCK] == 0).tolist():
                 self.boxes[1 + helper, at.LOCK] = new_lock()

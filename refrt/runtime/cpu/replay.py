@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from refrt.ir import Program
 from refrt.runtime.backend import Buffer, Replay
-from refrt.runtime.capture.plan import Plan
+from refrt.runtime.capture.plan import ARENA, Plan
 from refrt.runtime.capture.planner import Layouts
 from refrt.runtime.compiled import CompiledBackend, explain
 from refrt.runtime.cpu.assembler import Assembly, cpu_kernel
-from refrt.runtime.cpu.outputs import allocator, new_array
-from refrt_kernels.cpu.layout import FAILED, FINISHED
-from refrt_kernels.cpu.threads import POOL, machine_function
+from refrt.runtime.cpu.calls import new_array, workspaces, write_call
+from refrt_kernels.cpu.layout import FAILED, FINISHED, UNREADY
+from refrt_kernels.cpu.threads import POOL, replay_function
 from refrt_kernels.description import Kernel
 from refrt_kernels.views import Memory, View, aligned_bytes
-
-_workspaces: list[np.ndarray] = []
-"""Arenas that no call is using. All plans share them, so there is one for each thread that calls at once."""
 
 
 class CpuBackend(CompiledBackend):
     def load(self, plan: Plan) -> Replay:
-        return CpuReplay(plan).run
+        replay = CpuReplay(plan)
+        return write_call(plan, replay.assembly, replay.carry_on)
 
     def layouts(self, program: Program, buffers: Sequence[Buffer]) -> Layouts:
         """Only a backward program reads saved values, and it likes images as convolutions have left them."""
@@ -38,37 +37,31 @@ class CpuBackend(CompiledBackend):
 
 
 class CpuReplay:
-    def __init__(self, plan: Plan) -> None:
-        self.assembly = assembly = Assembly(plan)
-        self.arguments, self.results, self.faults = plan.arguments, plan.results, plan.faults
-        self.constants, self.tables = tuple(plan.constants.values()), tuple(assembly.tables)
-        self.allocate = allocator(plan.outputs)
-        self.replay = machine_function("replay")
+    """A plan's table of kernels. The methods serve the rare call that does not finish in one go."""
 
-    def run(self, buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """This is the path of every call, so all checking is left to the compiled loop."""
-        try:
-            workspace = _workspaces.pop()
-        except IndexError:
-            workspace = aligned_bytes(self.assembly.workspace_bytes)
-        arrays = (workspace, *self.constants, *buffers, *self.allocate(), *self.tables)
-        outcome = self.replay(id(arrays), None)
-        while outcome > 0:  # Python handles signals here.
-            outcome = self.replay(id(arrays), outcome)
-        if outcome == FINISHED:
-            _workspaces.append(workspace)
-            results = []
-            for slot in self.results:  # For a few results, a comprehension takes twice as long.
-                results.append(arrays[slot])
-            return results
+    def __init__(self, plan: Plan) -> None:
+        self.assembly = Assembly(plan)
+        self.arguments, self.results, self.faults = plan.arguments, plan.results, plan.faults
+        self.first_argument = ARENA + 1 + len(plan.constants)
+
+    def carry_on(self, outcome: int, arrays: tuple[Any, ...], buffers: Sequence[Buffer]) -> list[Buffer]:
+        if outcome == UNREADY:
+            arrays = self.made_ready(arrays, buffers)
+            outcome = replay_function()(arrays)
+        while outcome > 0:  # A long loop has paused, so that Python can handle signals.
+            outcome = replay_function()((*arrays[:-1], outcome))
         if outcome == FAILED:
             raise self.failure(arrays)
-        del arrays
-        size = self.assembly.workspace_bytes
-        _workspaces.append(workspace if len(workspace) >= size else aligned_bytes(size))
+        assert outcome == FINISHED
+        workspaces.append(arrays[ARENA])
+        return [arrays[slot] for slot in self.results]
+
+    def made_ready(self, arrays: tuple[Any, ...], buffers: Sequence[Buffer]) -> tuple[Any, ...]:
         if self.assembly.uses_threads:
             POOL.start()
-        return self.run(self.suitable(buffers))
+        size, first = self.assembly.workspace_bytes, self.first_argument
+        workspace = arrays[ARENA] if len(arrays[ARENA]) >= size else aligned_bytes(size)
+        return workspace, *arrays[1:first], *self.suitable(buffers), *arrays[first + len(buffers) :]
 
     def suitable(self, buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Kernels take arrays as they were planned for. Any other is copied."""

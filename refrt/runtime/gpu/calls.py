@@ -20,7 +20,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from refrt.ir import TensorType
-from refrt.runtime.backend import Buffer, Replay
+from refrt.runtime.backend import Buffer, Replay, define_call
 from refrt.runtime.capture.plan import Plan
 from refrt.runtime.gpu.device import Launch, current_device, lock
 from refrt.runtime.gpu.memory import GpuArray, kind_of, upload
@@ -52,8 +52,7 @@ def write_call(plan: Plan, fixed: Sequence[GpuArray], launch: Launch) -> Replay:
         lines += [f"x{n} = GpuArray(kind{n})" for n in outputs]
     lines.append(f"with lock: launch(({''.join(f'x{n}.address, ' for n in arguments + outputs)}))")
     lines.append(f"return {_listed(plan.results)}")
-    exec(compile("\n    ".join(["def call(buffers):", *lines]), "<refrt call>", "exec"), names)
-    return names.pop("call")  # Left in its own globals, it would keep its arrays until a full collection.
+    return define_call(lines, names)
 
 
 def _listed(slots: Sequence[int]) -> str:
