@@ -5,12 +5,15 @@ Tests *marked* `gpu` are too large for the simulator, or are about the driver, a
 
 import functools
 import importlib.util
+import os
 import threading
 
 import pytest
 
 from refrt import runtime
 from refrt.runtime.gpu import device
+
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # Tests run side by side, so more processes would compile no faster.
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from refrt.runtime import progress
+from refrt_kernels import progress
 
 
 class Terminal(io.StringIO):
@@ -19,7 +19,5 @@ def test_it_shows_only_on_a_terminal_and_only_after_a_moment(monkeypatch, stream
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stderr", written := stream())
     monkeypatch.setattr(progress, "MOMENT", moment)
-    with progress.CompileProgress(4) as bar:
-        bar.advance()
-        bar.compiling()
+    assert list(progress.with_progress(iter("abcd"), 4)) == list("abcd")
     assert ("25%" in written.getvalue()) == shows

@@ -14,6 +14,7 @@ from refrt.runtime import Interpreter
 from refrt.runtime.gpu.backend import GpuBackend
 from refrt.runtime.gpu.commands import kernels_of
 from refrt.runtime.gpu.lowering import Lowering
+from refrt_kernels import workers
 from refrt_kernels.cuda.control import NOTHING, REPORT, write_test
 from refrt_kernels.cuda.kernel import Hardware
 from refrt_kernels.views import View
@@ -110,7 +111,8 @@ def test_other_processes_compile_the_same_machine_code(monkeypatch, tmp_path):
     test = write_test(View.new(np.dtype(bool), ()))
     sources = [(kernel.text, 1) for kernel in (test, REPORT, NOTHING)]
     monkeypatch.setenv("REFRT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(compiler, "LINES_PER_WORKER", 1)
+    monkeypatch.setattr(workers, "LINES_PER_WORKER", 1)
+    monkeypatch.delenv("LOKY_MAX_CPU_COUNT")
     for name, code in zip(
         (b"cudaGraphSetConditional", b"report", b"nothing"), compiler.compile_all(sources, (9, 0))
     ):

@@ -17,7 +17,7 @@ from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 from refrt_kernels import routines, scalars
-from refrt_kernels.cpu import functions, host, intrinsics, vectors
+from refrt_kernels.cpu import functions, host, intrinsics, machine, vectors
 from refrt_kernels.cpu.addresses import WORDS
 from refrt_kernels.quick_typing import calls_typed_once
 
@@ -101,9 +101,9 @@ def compile_kernel(symbol: str, text: str, parameters: Sequence[str], unroll: bo
     return _object_file(code + entry + (_HINT if marks else ""), symbol, unroll)
 
 
-def compile_function(symbol: str, function: Callable[[int, int], int]) -> bytes:
-    """A function of two integers, with the same signature in C."""
-    (code, name), both = _translated(function, [types.int64] * 2), "i64 %a, i64 %b"
+def compile_machine(symbol: str, which: str) -> bytes:
+    """A function of `machine`. It takes two integers, and has the same signature in C."""
+    (code, name), both = _translated(getattr(machine, which), [types.int64] * 2), "i64 %a, i64 %b"
     entry = _ENTRY.format(symbol=symbol, parameters=both, unpacking="", function=name, arguments=both)
     return _object_file(code + entry, symbol, unroll=False)
 
@@ -129,15 +129,15 @@ def _object_file(code: str, symbol: str, unroll: bool) -> bytes:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != symbol:
             value.linkage = "internal"  # So that it is inlined and dropped.
-    machine = host.target_machine()
+    processor = host.target_machine()
     options = llvm.create_pipeline_tuning_options(2)
     options.loop_vectorization = options.loop_interleaving = True
     options.loop_unrolling = unroll
-    passes = llvm.create_pass_builder(machine, options)
+    passes = llvm.create_pass_builder(processor, options)
     passes.getModulePassManager().run(module, passes)
     # To save registers, LLVM would sort the instructions of interleaved vectors apart again.
     llvm.set_option("refrt", f"--misched-regpressure={int(_HINT not in code)}")
     try:
-        return machine.emit_object(module)
+        return processor.emit_object(module)
     finally:
         llvm.set_option("refrt", "--misched-regpressure=1")

@@ -8,13 +8,13 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from refrt_kernels import cache
+from refrt_kernels.workers import Job, built
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -23,7 +23,7 @@ _features = llvm.get_host_cpu_features()
 VECTOR_BYTES = 64 if _features.get("avx512f") else 32 if _features.get("avx") else 16
 REGISTERS = 16 if "sse2" in _features and VECTOR_BYTES < 64 else 32
 
-_addresses: dict[str, int] = {}
+_addresses: dict[Function, int] = {}
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
@@ -49,14 +49,32 @@ def _toolchain() -> str:
         return "\n".join([*processor, sys.version, llvmlite.__version__, version.read()])
 
 
-def address_of(key: str, build: Callable[[str], bytes]) -> int:
-    """Where the function is that `build(symbol)` compiles. It is loaded once, and stays."""
-    if key not in _addresses:
+class Function(NamedTuple):
+    """What to compile: `compiler.<how>(symbol, *arguments)`."""
+
+    how: str
+    arguments: tuple[Hashable, ...]
+    lines: int
+
+    @property
+    def symbol(self) -> str:
+        return f"refrt_{hashlib.sha256(repr(self).encode()).hexdigest()[:32]}"
+
+    def build(self) -> bytes:
+        from refrt_kernels.cpu import compiler
+
+        return getattr(compiler, self.how)(self.symbol, *self.arguments)
+
+
+def addresses_of(functions: Sequence[Function]) -> list[int]:
+    """Where the compiled functions are. Each is loaded once, and stays."""
+    if not all(function in _addresses for function in functions):
         with _lock:
-            symbol = f"refrt_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
-            if not _engine().get_function_address(symbol):
-                code = cache.cached("cpu", _toolchain() + key, lambda: build(symbol))
-                _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-                _engine().finalize_object()
-            _addresses[key] = _engine().get_function_address(symbol)
-    return _addresses[key]
+            missing = [function for function in dict.fromkeys(functions) if function not in _addresses]
+            jobs = [Job(_toolchain() + each.symbol, each.lines, each.build) for each in missing]
+            for code, function in zip(built("cpu", jobs), missing):
+                if not _engine().get_function_address(function.symbol):  # Ctrl-C may have come just after.
+                    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+                    _engine().finalize_object()
+                _addresses[function] = _engine().get_function_address(function.symbol)
+    return [_addresses[function] for function in functions]

@@ -65,14 +65,8 @@ class CpuKernel:
     def text(self) -> str:
         return self.source.text("kernel", ["begin", "end", "status"])
 
-    def address(self, before_compiling: Callable[[], object]) -> int:
+    @property
+    def function(self) -> host.Function:
         text, arguments = self.text, self.source.arguments.values()
-        parameters = [x.dtype.name if isinstance(x, View) else "number" for x in arguments]
-
-        def build(symbol: str) -> bytes:
-            before_compiling()
-            from refrt_kernels.cpu.compiler import compile_kernel
-
-            return compile_kernel(symbol, text, parameters, self.unroll)
-
-        return host.address_of(f"{text}{parameters}{self.unroll}", build)
+        parameters = tuple(x.dtype.name if isinstance(x, View) else "number" for x in arguments)
+        return host.Function("compile_kernel", (text, parameters, self.unroll), text.count("\n"))

@@ -25,16 +25,8 @@ MAX_THREADS = 16
 _ONE_ARGUMENT = 8
 """CPython's `METH_O`."""
 
-
-def _address_of(name: str) -> int:
-    """Of a function of `machine`, compiled."""
-
-    def build(symbol: str) -> bytes:
-        from refrt_kernels.cpu import compiler, machine
-
-        return compiler.compile_function(symbol, getattr(machine, name))
-
-    return host.address_of(name, build)
+ENTER = host.Function("compile_machine", ("enter",), lines=140)
+SERVE = host.Function("compile_machine", ("serve",), lines=30)
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -48,11 +40,10 @@ _definitions: list[_MethodDefinition] = []
 @functools.cache
 def replay_function() -> Callable[[tuple[Any, ...]], int]:
     """`machine.enter`, as a builtin. A call through ctypes would take longer than a small program."""
-    _definitions.append(definition := _MethodDefinition(b"replay", _address_of("enter"), _ONE_ARGUMENT))
-    new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, *[c_void_p] * 3)(
-        ("PyCFunction_NewEx", ctypes.pythonapi)
-    )
-    return new_builtin(ctypes.byref(definition), None, None)
+    (address,) = host.addresses_of([ENTER])
+    _definitions.append(definition := _MethodDefinition(b"replay", address, _ONE_ARGUMENT))
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_void_p, c_void_p)
+    return signature(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.byref(definition), None, None)
 
 
 class Pool:
@@ -77,7 +68,7 @@ class Pool:
 
     def start(self) -> None:
         """Start the helpers, unless they are running. A program of small kernels never asks."""
-        loop = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)(_address_of("serve"))
+        loop = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)(*host.addresses_of([SERVE]))
         new_lock = ctypes.PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
         with self.lock:
             for helper in np.flatnonzero(self.boxes[1:, at.LOCK] == 0).tolist():

@@ -16,15 +16,12 @@ from numba import types
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.cudadrv.libs import get_libdevice
 
-from refrt_kernels.cache import cached, is_cached
 from refrt_kernels.cuda import names
 from refrt_kernels.cuda.intrinsics import card_namespace, cuda, device_function
 from refrt_kernels.quick_typing import calls_typed_once
+from refrt_kernels.workers import Job, built
 
 Capability = tuple[int, int]
-
-LINES_PER_WORKER = 120
-"""About as much source as can be compiled in the time that another process takes to start."""
 
 
 def can_compile() -> bool:
@@ -57,29 +54,19 @@ def entry_name(text: str) -> str:
 
 def machine_code(text: str, threads: int, capability: Capability) -> bytes:
     """A driver could assemble the PTX itself, but not if the toolkit is newer than it is."""
-
-    def build() -> bytes:
-        ptx = ObjectCode.from_ptx(compile_ptx(text, threads, capability).encode())
-        options = LinkerOptions(arch="sm_{}{}".format(*capability))
-        return bytes(Linker(ptx, options=options).link("cubin").code)
-
-    return cached("cuda", _key(text, threads, capability), build)
+    ptx = ObjectCode.from_ptx(compile_ptx(text, threads, capability).encode())
+    options = LinkerOptions(arch="sm_{}{}".format(*capability))
+    return bytes(Linker(ptx, options=options).link("cubin").code)
 
 
 def compile_all(sources: Sequence[tuple[str, int]], capability: Capability) -> Iterator[bytes]:
-    """The machine code of each text, for its number of threads. Numba holds the GIL, hence processes."""
-    missing = [text for text, threads in sources if not is_cached("cuda", _key(text, threads, capability))]
-    workers = min(len(missing), sum(text.count("\n") for text in missing) // LINES_PER_WORKER)
-    if workers < 3:
-        return (machine_code(*source, capability) for source in sources)
-    import joblib
+    """The machine code of each text, for its number of threads."""
 
-    parallel = joblib.Parallel(min(workers, joblib.cpu_count()), return_as="generator", batch_size=1)
-    return parallel(joblib.delayed(machine_code)(*source, capability) for source in sources)
+    def job(text: str, threads: int) -> Job:
+        build = functools.partial(machine_code, text, threads, capability)
+        return Job(f"{_compiler()} {capability} {threads}\n{text}", text.count("\n"), build)
 
-
-def _key(text: str, threads: int, capability: Capability) -> str:
-    return f"{_compiler()} {capability} {threads}\n{text}"
+    return built("cuda", [job(*source) for source in sources])
 
 
 @functools.cache

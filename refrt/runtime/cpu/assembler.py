@@ -8,13 +8,13 @@ import numpy as np
 
 from refrt.runtime.capture.memory import ALIGNMENT
 from refrt.runtime.capture.plan import ARENA, Branch, Command, Launch, Plan, Repeat, launches
-from refrt.runtime.progress import CompileProgress
 from refrt_kernels.cpu import layout as at
 from refrt_kernels.cpu.abreast import with_rows_abreast
+from refrt_kernels.cpu.host import Function, addresses_of
 from refrt_kernels.cpu.nests import nest_kernel, routine_kernel
 from refrt_kernels.cpu.phases import Phase
 from refrt_kernels.cpu.source import CpuKernel
-from refrt_kernels.cpu.threads import POOL
+from refrt_kernels.cpu.threads import ENTER, POOL, SERVE
 from refrt_kernels.cpu.tiles import packing_kernel, product_kernel
 from refrt_kernels.cpu.tiling import Tiling
 from refrt_kernels.description import Kernel, Nest, Product
@@ -55,9 +55,11 @@ class Assembly:
         self._packed: dict[Kernel, View] = {}
         self.status_start = plan.arena_bytes
         """The arena has the plan's temporaries, the packed matrices, the status word and the addresses."""
-        with CompileProgress(len(plan.launches)) as self._progress:
-            self.emit(plan.commands)
-            self.instruction(at.STOP)
+        self._functions: dict[int, Function] = {}
+        """By the place in the data that waits for its address."""
+        self.emit(plan.commands)
+        self.instruction(at.STOP)
+        self.link()
 
         slots = self._first_table + len(self.tables) + 1
         self.workspace_bytes = self.status_start + 8 * (1 + slots)
@@ -121,20 +123,26 @@ class Assembly:
         for thread in range(phase.threads):
             for shares, function, arguments in calls:
                 if thread < len(shares):
-                    self._data += [function, len(self._data) - arguments, *shares[thread]]
+                    self._functions[len(self._data)] = function
+                    self._data += [0, len(self._data) - arguments, *shares[thread]]
             self._data += [0] * (start + (thread + 1) * length - len(self._data))
         self.uses_threads |= phase.threads > 1
         cycles = sum(call.kernel.cycles for call in phase.calls)
         self.instruction(at.RUN, start, length, phase.threads, int(cycles))
 
-    def prepared(self, kernel: CpuKernel) -> tuple[int, int]:
-        """The address of the compiled kernel, and the place of its arguments in the data."""
+    def prepared(self, kernel: CpuKernel) -> tuple[Function, int]:
+        """What is to be compiled, and the place of its arguments in the data."""
         for view, array in kernel.tables.items():
             view.memory.slot = self._first_table + len(self.tables)
             self.tables.append(array)
         place = len(self._data)
         for x in kernel.source.arguments.values():
             self._data += [x.memory.slot, x.start] if isinstance(x, View) else [x]
-        function = kernel.address(self._progress.compiling)
-        self._progress.advance()
-        return function, place
+        return kernel.function, place
+
+    def link(self) -> None:
+        """All that a call needs is compiled in one go, so that several processes can share the work."""
+        loops = [ENTER, SERVE] if self.uses_threads else [ENTER]
+        addresses = addresses_of([*loops, *self._functions.values()])[len(loops) :]
+        for place, address in zip(self._functions, addresses):
+            self._data[place] = address

@@ -15,7 +15,6 @@ from numba import cuda
 
 from refrt.runtime.gpu.commands import Command, Fork, IfNode, WhileNode
 from refrt.runtime.gpu.device import Addresses, Arguments, Launch, Start, lock
-from refrt.runtime.progress import CompileProgress
 from refrt_kernels.cuda.compiler import can_compile, compile_all, entry_name
 from refrt_kernels.cuda.intrinsics import OVERLAPS_FROM
 from refrt_kernels.cuda.kernel import CudaKernel, Hardware
@@ -92,14 +91,11 @@ class Card:
     def load(self, kernels: Sequence[CudaKernel]) -> None:
         sources = dict.fromkeys((kernel.text, kernel.threads) for kernel in kernels)
         missing = [source for source in sources if source not in self._functions]
-        with CompileProgress(len(missing)) as progress:
-            for source, code in zip(missing, compile_all(missing, self.capability)):
-                module = check(driver.cuModuleLoadData(code))
-                function = check(driver.cuModuleGetFunction(module, entry_name(source[0]).encode()))
-                check(driver.cuFuncSetAttribute(function, _SHARED_LIMIT, self.hardware.most_shared_bytes))
-                self._functions[source] = function
-                progress.advance()
-                progress.compiling()
+        for code, source in zip(compile_all(missing, self.capability), missing):
+            module = check(driver.cuModuleLoadData(code))
+            function = check(driver.cuModuleGetFunction(module, entry_name(source[0]).encode()))
+            check(driver.cuFuncSetAttribute(function, _SHARED_LIMIT, self.hardware.most_shared_bytes))
+            self._functions[source] = function
 
     def prepare(
         self, kernel: CudaKernel, arguments: Sequence[int], on: Any = None, overlaps: bool = False
