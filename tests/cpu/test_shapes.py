@@ -144,7 +144,7 @@ def test_a_matrix_times_a_vector_goes_four_rows_abreast(rows):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(1500, 3), (1027, 4), (131, 37), (3, 67, 48)], ids=str)
+@pytest.mark.parametrize("shape", [(1500, 3), (1027, 4), (259, 17), (3, 131, 30)], ids=str)
 def test_short_rows_are_turned_on_their_side(shape, dtype):
     def two_results(x, bias):
         y = reductions.Softmax(len(shape) - 1)(pointwise.TANH(x) + bias)

@@ -11,7 +11,7 @@ from functools import partial
 
 from refrt_kernels.cpu import host
 from refrt_kernels.cpu.columns import SHORT, Columns, ShortRows, is_in_every_row
-from refrt_kernels.cpu.loops import LINE, Loops, cost
+from refrt_kernels.cpu.loops import Loops, cost
 from refrt_kernels.cpu.rows import Rows
 from refrt_kernels.cpu.source import CpuKernel, Span, span, whole_span
 from refrt_kernels.description import Access, Load, Nest, Position, Routine, Store, fault_codes
@@ -19,6 +19,8 @@ from refrt_kernels.source import NestSource, Source
 
 WORTH_TURNING = 1 << 12
 """With fewer points than this, short rows do not repay a kernel that takes longer to compile."""
+TURNED_PER_PASS = 10
+"""What a short row saves in each pass pays for turning this many of its elements."""
 
 
 def routine_kernel(routine: Routine) -> CpuKernel:
@@ -86,9 +88,11 @@ def _has_short_rows(nest: Nest) -> bool:
     is_plain = not any(isinstance(step, Load) and step.inputs for step in nest.steps)
     turned = [step.view for step in nest.steps if is_in_every_row(step)]
     can_turn = is_plain and all(view.strides[-1] == 1 and view.dtype.itemsize >= 4 for view in turned)
-    are_many = nest.kept[-1] >= LINE and math.prod(nest.kept + nest.folded) >= WORTH_TURNING
+    are_many = (
+        nest.kept[-1] >= 2 * ShortRows.block_size and math.prod(nest.kept + nest.folded) >= WORTH_TURNING
+    )
     passes = sum(bool(each.inside) for each in NestSource(nest).passes())
-    return can_turn and are_many and nest.folded[0] <= SHORT and passes > 1
+    return can_turn and are_many and passes > 1 and nest.folded[0] <= min(SHORT, TURNED_PER_PASS * passes)
 
 
 def _keeps_bools(nest: Nest) -> bool:
