@@ -143,6 +143,11 @@ def test_a_matrix_times_a_vector_goes_four_rows_abreast(rows):
     assert [nest.kept for nest in with_rows_abreast(launch.kernel)] == [(rows // 4,), (3,)][: 1 + rows % 2]
 
 
+@pytest.mark.parametrize("axes", [(0,), (1,), (0, 1)], ids=str)
+def test_other_sums_of_a_matrix_and_a_vector(axes):
+    check(lambda a, x: pointwise.MAXIMUM(a, x).sum(axes), normal(70, 70), normal(70), looseness=10)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(1500, 3), (1027, 4), (259, 17), (3, 131, 30)], ids=str)
 def test_short_rows_are_turned_on_their_side(shape, dtype):

@@ -33,7 +33,8 @@ def with_rows_abreast(nest: Nest) -> list[Nest]:
 
 
 def _is_matrix_times_vector(nest: Nest) -> bool:
-    if list(map(type, nest.steps)) != [Load, Load, Compute, Fold, Store] or len(nest.reads[0].shape) != 2:
+    is_dot_product = list(map(type, nest.steps)) == [Load, Load, Compute, Fold, Store]
+    if not (is_dot_product and len(nest.kept) == len(nest.folded) == 1):
         return False
     vector, matrix = sorted(view.strides for view in nest.reads)
     is_large = nest.kept[0] >= ROWS and nest.reads[0].size >= WORTH_IT

@@ -88,9 +88,8 @@ def _has_short_rows(nest: Nest) -> bool:
     is_plain = not any(isinstance(step, Load) and step.inputs for step in nest.steps)
     turned = [step.view for step in nest.steps if is_in_every_row(step)]
     can_turn = is_plain and all(view.strides[-1] == 1 and view.dtype.itemsize >= 4 for view in turned)
-    are_many = (
-        nest.kept[-1] >= 2 * ShortRows.block_size and math.prod(nest.kept + nest.folded) >= WORTH_TURNING
-    )
+    points = math.prod(nest.kept + nest.folded)
+    are_many = nest.kept[-1] >= 2 * ShortRows.block_size and points >= WORTH_TURNING
     passes = sum(bool(each.inside) for each in NestSource(nest).passes())
     return can_turn and are_many and passes > 1 and nest.folded[0] <= min(SHORT, TURNED_PER_PASS * passes)
 
