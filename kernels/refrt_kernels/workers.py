@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -34,11 +35,17 @@ def built(target: str, jobs: Sequence[Job]) -> Iterator[bytes]:
 
 def _workers_for(jobs: Sequence[Job]) -> int:
     wanted = min(len(jobs), sum(job.lines for job in jobs) // LINES_PER_WORKER)
-    if wanted < 3 or multiprocessing.parent_process():  # The members of a pool fill the cores as it is.
+    if wanted < 3 or not _is_in_charge():
         return 1
     import loky
 
     return min(wanted, loky.cpu_count())
+
+
+def _is_in_charge() -> bool:
+    """No pool can start once the main thread has ended. And a member of a pool has busy siblings."""
+    main = threading.main_thread()
+    return threading.current_thread() is main and main.is_alive() and not multiprocessing.parent_process()
 
 
 def _built_elsewhere(target: str, jobs: Sequence[Job], workers: int) -> Iterator[bytes]:

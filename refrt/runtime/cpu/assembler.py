@@ -146,3 +146,4 @@ class Assembly:
         addresses = addresses_of([*loops, *self._functions.values()])[len(loops) :]
         for place, address in zip(self._functions, addresses):
             self._data[place] = address
+        self._functions.clear()
