@@ -1,5 +1,7 @@
 """A readable reference runtime for Paddle's dynamic-to-static system."""
 
+# SciPy is loaded late and needs this, which cannot be imported in a thread that outlives the script.
+import concurrent.futures.thread as _thread_pools
 import importlib as _importlib
 import typing as _typing
 

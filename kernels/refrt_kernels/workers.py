@@ -60,7 +60,7 @@ def _built_elsewhere(target: str, jobs: Sequence[Job], workers: int) -> Iterator
     finally:
         for future in futures.values():
             future.cancel()
-        pool.shutdown(wait=False)
+        pool.shutdown()
 
 
 def _leave_ctrl_c_to_the_parent() -> None:
