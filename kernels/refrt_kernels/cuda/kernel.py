@@ -70,9 +70,6 @@ class Grid:
         """If they are too few for the work, each loops over its share."""
         return min(ceil_divide(threads, self.threads), self.most_blocks * self.rounds)
 
-    def is_short_of(self, threads: int) -> bool:
-        return self.blocks_for(threads) * self.threads < threads
-
     def is_number(self, view: View) -> bool:
         return view.memory in self.constants and view.memory.nbytes == view.dtype.itemsize
 
@@ -119,9 +116,9 @@ class CudaSource(Source):
                 self.bound |= {name}
         self.lines += later
 
-    def scratch(self, dtype: str, offset: int = 0) -> str:
-        """A pointer into the shared memory that this kernel may use as it likes."""
-        start = self.parameter("scratch", self.grid.scratch + offset) if self.grid.is_stage else offset
+    def scratch(self, dtype: str) -> str:
+        """A pointer to the shared memory that this kernel may use as it likes."""
+        start = self.parameter("scratch", self.grid.scratch) if self.grid.is_stage else 0
         return f"shared({start}, {dtype})"
 
     def take_turn(self) -> None:
@@ -145,7 +142,7 @@ class CudaSource(Source):
     @contextmanager
     def shares(self, counter: str, stop: str, step: int, threads: int) -> Iterator[None]:
         """Each block takes `step` at a time. If the grid has all the `threads` it needs, that is no loop."""
-        is_loop = self.grid.is_short_of(threads)
+        is_loop = self.grid.blocks_for(threads) * self.grid.threads < threads
         with self.block(f"{'while' if is_loop else 'if'} {counter} < {stop}"):
             yield
             if is_loop:

@@ -42,7 +42,6 @@ class NestWriter(NestSource, CudaSource):
         self.sizes = (*nest.kept, *nest.folded)
         self.kept, self.folded = list(range(len(nest.kept))), list(range(len(nest.kept), len(self.sizes)))
         self.jobs, self.length = math.prod(nest.kept), math.prod(nest.folded)
-        self.published = 0
         self.numbers: dict[Step, str] = {}
         """The parameters that stand for loads of constants."""
 
@@ -138,10 +137,8 @@ class NestWriter(NestSource, CudaSource):
     def publish(self, fold: Fold) -> str:
         """Show this thread's value to the block. Returns a template for reading any thread's."""
         name, kind = self.names[fold], "float32" if fold.dtype == "float16" else stored_type(fold.dtype)
-        # Two places take turns, so a slow thread can still be reading the value before this one.
-        size = 8 * self.grid.threads
-        self.line(f"{name}_parts = {self.scratch(kind, self.published % 2 * size)}")
-        self.shared_bytes, self.published = 2 * size, self.published + 1
+        self.shared_bytes = 8 * self.grid.threads
+        self.line(f"{name}_parts = {self.scratch(kind)}")
         self.line(f"{name}_parts[cuda.threadIdx.x] = {name}")
         self.line("cuda.syncthreads()")
         return f"{working_type(fold.dtype)}({name}_parts[{{}}])"

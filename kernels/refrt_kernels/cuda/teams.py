@@ -75,8 +75,6 @@ class TeamWriter(NestWriter):
                 for fold in each.folds:
                     self.combine_team(fold, team, gap)
             self.write_once(once)
-            if self.published and self.grid.is_short_of(self.jobs * team):
-                self.line("cuda.syncthreads()")  # The next job will publish in the same places.
         return self.finish("fold", self.grid.blocks_for(self.jobs * team))
 
     def write_share(self, steps: Sequence[Step], team: int, may_be_wide: bool) -> None:
@@ -99,10 +97,9 @@ class TeamWriter(NestWriter):
         later = {source for step in self.nest.steps if step not in self.done for source in step.inputs}
         kept = [step for step in new if step in later and self.varies(step) and step not in loads]
         steps = [step for step in inside if step in given or step in new]
-        writes = any(isinstance(step, Store | Require) for step in new)
         for turn in range(turns):
             self.clear_lanes([*kept, *(step for step in loads if step in later)], str(turn))
-            with self.piece(team, turn, is_tested=writes or self.overhangs(team, turn)):
+            with self.piece(team, turn, "if point < length"):
                 self.load_lanes(loads, str(turn))
                 if self.is_wide:
                     self.each_lane(steps, wide, self.folded[-1], str(turn), {*given, *loads}, kept)
@@ -122,18 +119,14 @@ class TeamWriter(NestWriter):
                 else:
                     self.write_lane(loads, str(turn), (), loads)
 
-    def overhangs(self, team: int, turn: int) -> bool:
-        return (turn + 1) * team * LANES > self.length
-
     @contextmanager
-    def piece(self, team: int, turn: int, is_tested: bool = False) -> Iterator[None]:
+    def piece(self, team: int, turn: int, test: str = "") -> Iterator[None]:
         """A piece is four neighbours, or if those cannot be fetched at once, four that lie a team apart."""
         with nullcontext() if self.is_wide else self.block(f"for lane in range({LANES})"):
             first = turn * team * LANES
             point = f"{first} + member * {LANES}" if self.is_wide else f"{first} + lane * {team} + member"
-            is_clamped = self.overhangs(team, turn) and not is_tested
-            self.line(f"point = min({point}, last)" if is_clamped else f"point = {point}")
-            with self.block("if point < length") if is_tested else nullcontext():
+            self.line(f"point = {point}" if test else f"point = min({point}, last)")
+            with self.block(test) if test else nullcontext():
                 self.locate("point", self.folded)
                 yield
 
@@ -158,3 +151,4 @@ class TeamWriter(NestWriter):
         self.line(f"{name} = {partial.format('leader')}")
         with self.block(f"for other in range({distance}, {span}, {distance})"):
             self.line(f"{name} = {self.combine(fold, name, partial.format('leader + other'))}")
+        self.line("cuda.syncthreads()")
